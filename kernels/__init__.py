@@ -1,0 +1,1 @@
+"""The GPT on an OpenCL device. Nothing here knows of markets."""

@@ -1,0 +1,1 @@
+"""Bars in, forecasts out: no HTTP and no database."""

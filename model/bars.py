@@ -1,0 +1,59 @@
+"""Bars, timeframes and series: the types that everything else passes around."""
+
+import re
+import struct
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from barcast.model.errors import BarcastError
+
+PRICES = ("open", "high", "low", "close")
+# `time` is the bar's open in UTC epoch seconds. A volume that was not given is NaN.
+BAR = np.dtype([("time", "<i8"), *((name, "<f8") for name in (*PRICES, "volume"))])
+PACKED_BAR = struct.Struct("<q5d")
+Bars: TypeAlias = NDArray[np.void]
+Bar: TypeAlias = tuple[int, float, float, float, float, float]
+NO_BARS: Bars = np.empty(0, BAR)
+
+DAY = 86_400
+UNITS = {"w": 7 * DAY, "d": DAY, "h": 3600, "m": 60, "s": 1}
+LONGEST_TIMEFRAME = 53 * UNITS["w"]
+
+
+@dataclass(frozen=True)
+class Series:
+    """One stream's valid bars, oldest first. `origin` is the feature checkpoint before them, if there is one."""
+
+    name: str
+    timeframe: int
+    bars: Bars
+    origin: bytes = b""
+
+
+@lru_cache(maxsize=256)
+def parse_timeframe(text: str) -> int:
+    """The seconds in `5m`, `1h` or MetaTrader's `M5`, `H1`. `1M` is refused: exchanges mean a month by it."""
+    if found := re.fullmatch(r"([0-9]{1,8})([smhdwHDW])", text):
+        number, unit = found.groups()
+    elif found := re.fullmatch(r"([SMHDW])([0-9]{1,8})", text):
+        unit, number = found.groups()
+    if not found or not 0 < (seconds := int(number) * UNITS[unit.lower()]) <= LONGEST_TIMEFRAME:
+        raise BarcastError(
+            "invalid_timeframe",
+            f"{text[:40]!r} is not a timeframe: give a number and s, m, h, d or w, up to 53w, such as 5m, 1h or H1.",
+        )
+    return seconds
+
+
+def timeframe_name(seconds: int) -> str:
+    """The one name of a timeframe, in its largest whole unit: 3600 is `1h`."""
+    return next(f"{seconds // size}{unit}" for unit, size in UNITS.items() if seconds % size == 0)
+
+
+def iso(time: int) -> str:
+    """An epoch as `YYYY-MM-DDTHH:MM:SSZ`."""
+    return f"{np.datetime64(int(time), 's')}Z"

@@ -1,0 +1,1 @@
+"""History files, read as they were exported."""

@@ -1,0 +1,147 @@
+"""Finding an OpenCL device, and proving that it works."""
+
+import functools
+import mmap
+import threading
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from barcast.kernels import programs, runtimes
+
+POCL = "Portable Computing Language"
+PROOF = "kernel void square(global float *x) { x[get_global_id(0)] *= x[get_global_id(0)]; }"
+
+
+class DeviceError(Exception):
+    """No usable device, or one that cannot do what was asked."""
+
+
+DEVICE_ERRORS = (DeviceError, cl.Error)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A device that a driver offers. It has not been tried yet."""
+
+    target: cl.Device
+    inline: cl.Device | None = None
+    """The same processor run in the calling thread (PoCL's basic device): no hand-over, but only one core."""
+
+    @property
+    def is_cpu(self) -> bool:
+        return not self.target.type & (cl.device_type.GPU | cl.device_type.ACCELERATOR)
+
+    @property
+    def name(self) -> str:
+        platform = self.target.platform.name
+        return f"{self.target.name.strip()} ({'PoCL' if platform == POCL else platform})"
+
+    def matches(self, choice: str) -> bool:
+        if choice in ("cpu", "gpu"):
+            return self.is_cpu == (choice == "cpu")
+        # Runtimes go by the platform alone: on an Intel processor PoCL's device is also called Intel.
+        if choice == "intel":
+            return choice in self.target.platform.name.lower()
+        return choice == "auto" or choice in f"{self.name} {self.target.platform.name}".lower()
+
+
+@dataclass(frozen=True, eq=False)
+class Device:
+    """A proven device. Any thread may use it; each makes its own `launch.Queue`."""
+
+    name: str
+    context: cl.Context
+    target: cl.Device
+    inline: cl.Device | None
+    is_cpu: bool
+    """Picks the kernels' shape: vectors in one work-item, or a work-group of scalars."""
+    shares_memory: bool
+    """Kernels work on host arrays in place, so nothing needs copying."""
+    _programs: dict[str, cl.Program] = field(default_factory=dict, repr=False)
+    _building: threading.Lock = field(default_factory=threading.Lock, repr=False)
+
+    @property
+    def largest_buffer(self) -> int:
+        """In bytes."""
+        return self.target.max_mem_alloc_size
+
+    def program(self, source: str) -> cl.Program:
+        if source not in self._programs:
+            with self._building:
+                if source not in self._programs:
+                    self._programs[source] = programs.build(self.context, source)
+        return self._programs[source]
+
+
+def candidates() -> list[Candidate]:
+    """Every device on the machine, fastest first: GPUs (a card before a built-in one), PoCL, then other runtimes."""
+    runtimes.configure()
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        return []
+    found = [candidate for platform in platforms for candidate in _offered_by(platform)]
+    return sorted(found, key=lambda each: (each.is_cpu, each.target.host_unified_memory, each.inline is None))
+
+
+def _offered_by(platform: cl.Platform) -> list[Candidate]:
+    try:
+        devices = platform.get_devices()
+    except cl.Error:
+        return []
+    basic = [each for each in devices if platform.name == POCL and each.name.startswith(("basic", "cpu-minimal"))]
+    others = [each for each in devices if each not in basic]
+    if not basic or not others:
+        return [Candidate(each) for each in devices]
+    return [Candidate(each, basic[0] if each.type & cl.device_type.CPU else None) for each in others]
+
+
+@functools.cache
+def prove(candidate: Candidate) -> Device:
+    """Build and run a small kernel, and check its answer."""
+    numbers = np.arange(1024, dtype=np.float32)
+    try:
+        context = cl.Context([candidate.target, candidate.inline] if candidate.inline else [candidate.target])
+        queue = cl.CommandQueue(context, candidate.target)
+        host, squares = page_aligned(numbers.nbytes).view(np.float32), np.empty_like(numbers)
+        host[:] = numbers
+        buffer = cl.Buffer(context, cl.mem_flags.USE_HOST_PTR, hostbuf=host)
+        kernel = cl.Kernel(programs.build(context, PROOF), "square")
+        kernel.set_arg(0, buffer)
+        cl.enqueue_nd_range_kernel(queue, kernel, numbers.shape, None).wait()
+        in_place = np.array_equal(host, numbers**2)
+        cl.enqueue_copy(queue, squares, buffer)
+    except cl.Error as error:
+        raise DeviceError(f"{candidate.name} cannot run a kernel: {error}") from error
+    if not np.array_equal(squares, numbers**2):
+        raise DeviceError(f"{candidate.name} ran a kernel and gave a wrong answer")
+    is_cpu = candidate.is_cpu
+    return Device(candidate.name, context, candidate.target, candidate.inline, is_cpu, is_cpu and in_place)
+
+
+@functools.cache
+def open_device(choice: str = "auto") -> Device:
+    """The fastest working device that `choice` allows: auto, cpu, gpu, or part of a name, such as pocl or nvidia."""
+    offered = candidates()
+    failures = []
+    for candidate in offered:
+        if candidate.matches(choice.lower()):
+            try:
+                return prove(candidate)
+            except DeviceError as error:
+                failures.append(str(error))
+    if not offered:
+        failures = ["This machine has no OpenCL device"]
+    elif not failures:
+        failures = [f"No OpenCL device matches {choice!r}. This machine has: {', '.join(c.name for c in offered)}"]
+    raise DeviceError(f"{'; '.join(failures)}. Run `barcast doctor` for the fix.")
+
+
+def page_aligned(size: int) -> NDArray[np.uint8]:
+    """Zeroed bytes that a CPU runtime can use in place. Large ones take no memory until they are touched."""
+    memory = np.zeros(size + mmap.PAGESIZE, np.uint8)
+    start = -memory.ctypes.data % mmap.PAGESIZE
+    return memory[start : start + size]

@@ -1,0 +1,146 @@
+"""Queues, kernels and buffers: the little of OpenCL that the rest of the project needs.
+
+Nothing here is thread-safe. A queue, and all that it made, belongs to one thread at a time.
+"""
+
+import math
+import sys
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import DTypeLike, NDArray
+
+from barcast.kernels.device import Device, DeviceError, page_aligned
+
+Buffer: TypeAlias = cl.Buffer
+Argument: TypeAlias = Buffer | int | float | None
+
+
+def defines(constants: Mapping[str, object]) -> str:
+    """Lines to put before a source, so that its constants are compiled in."""
+    return "".join(f"#define {name} {value}\n" for name, value in constants.items())
+
+
+class Queue:
+    """Runs launches and copies in order. A live queue has the lowest latency; any other, the most throughput."""
+
+    def __init__(self, device: Device, *, live: bool = False) -> None:
+        self.device = device
+        self.all_cores = cl.CommandQueue(device.context, device.target)
+        self.commands = cl.CommandQueue(device.context, device.inline) if live and device.inline else self.all_cores
+        self.finish = self.commands.finish
+        """Wait for everything launched so far."""
+
+    def kernel(self, source: str, name: str) -> "Kernel":
+        """A kernel with its own arguments. Its program is built once for each device and source."""
+        return Kernel(self, cl.Kernel(self.device.program(source), name))
+
+    def buffer(self, size: int) -> Buffer:
+        """`size` zeroed bytes on the device. On a CPU, pages take no memory until they are touched."""
+        size = self._checked(size)
+        if self.device.shares_memory:
+            return cl.Buffer(self.device.context, cl.mem_flags.USE_HOST_PTR, hostbuf=page_aligned(size))
+        buffer = cl.Buffer(self.device.context, cl.mem_flags.READ_WRITE, size)
+        cl.enqueue_fill_buffer(self.commands, buffer, np.zeros(1, np.uint8), 0, size).wait()
+        return buffer
+
+    def upload(self, array: NDArray[Any]) -> Buffer:
+        """A new buffer that holds a copy of `array`."""
+        buffer = self.buffer(array.nbytes)
+        self.write(buffer, array)
+        return buffer
+
+    def write(self, buffer: Buffer, array: NDArray[Any], offset: int = 0) -> None:
+        """Copy to the device, `offset` bytes in, after all earlier work. Waits."""
+        if array.size:
+            cl.enqueue_copy(self.commands, buffer, np.ascontiguousarray(array), dst_offset=offset)
+
+    def read(self, buffer: Buffer, shape: tuple[int, ...], dtype: DTypeLike, offset: int = 0) -> NDArray[Any]:
+        """Copy from the device, `offset` bytes in, after all earlier work. Waits."""
+        array = np.empty(shape, dtype)
+        if array.size:
+            cl.enqueue_copy(self.commands, array, buffer, src_offset=offset)
+        return array
+
+    def shared(self, shape: tuple[int, ...], dtype: DTypeLike) -> "Shared":
+        """A zeroed array that both the host and kernels use, for traffic that repeats."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        buffer = self.buffer(size)
+        memory = np.asarray(buffer.hostbuf) if self.device.shares_memory else self._pinned(buffer.size)
+        return Shared(self, memory[:size].view(dtype).reshape(shape), buffer)
+
+    def _pinned(self, size: int) -> NDArray[np.uint8]:
+        """Host memory that a GPU copies to and from directly."""
+        pinned = cl.Buffer(self.device.context, cl.mem_flags.ALLOC_HOST_PTR, size)
+        access: Any = cl.map_flags.READ | cl.map_flags.WRITE
+        mapped: Any = cl.enqueue_map_buffer(self.commands, pinned, access, 0, (size,), np.dtype(np.uint8))
+        memory: NDArray[np.uint8] = mapped[0]
+        memory[:] = 0
+        return memory
+
+    def _checked(self, size: int) -> int:
+        if size > self.device.largest_buffer:
+            limit = self.device.largest_buffer >> 20
+            raise DeviceError(f"{self.device.name} holds {limit} MiB in one buffer, and this needs {size >> 20} MiB")
+        return max(size, 1)
+
+
+class Kernel:
+    """Arguments stay bound between launches, since binding costs more than a small launch."""
+
+    def __init__(self, queue: Queue, kernel: cl.Kernel) -> None:
+        self._queue, self._kernel = queue, kernel
+        self._bound: dict[int, Argument] = {}
+
+    def bind(self, *arguments: Argument, first: int = 0) -> "Kernel":
+        """Set arguments from index `first` on. An int goes as `int`, a float as `float`, and None as a null buffer."""
+        for index, argument in enumerate(arguments, first):
+            if isinstance(argument, int):
+                self._kernel.set_arg(index, argument.to_bytes(4, sys.byteorder, signed=True))
+            elif isinstance(argument, float):
+                self._kernel.set_arg(index, np.float32(argument))
+            else:
+                self._kernel.set_arg(index, argument)
+            self._bound[index] = argument  # OpenCL does not keep a bound buffer alive.
+        return self
+
+    def launch(self, groups: int, group_size: int = 1) -> None:
+        """Start `groups` work-groups, and do not wait. Keep `group_size` fixed: PoCL compiles anew for each."""
+        cl.enqueue_nd_range_kernel(self._queue.commands, self._kernel, (groups * group_size,), (group_size,))
+
+    def launch_wide(self, groups: int, group_size: int = 1) -> None:
+        """As `launch`, for work that is worth waking every core for, even on a live queue."""
+        queue = self._queue
+        if queue.commands is queue.all_cores:
+            self.launch(groups, group_size)
+        else:
+            queue.finish()
+            cl.enqueue_nd_range_kernel(queue.all_cores, self._kernel, (groups * group_size,), (group_size,)).wait()
+
+
+class Shared:
+    """`array` on the host and `buffer` on the device: the same memory on a CPU, a pinned copy on a GPU.
+
+    Write the array, `send`, launch, `fetch`, `Queue.finish`, read the array. Leave it alone in between.
+    """
+
+    def __init__(self, queue: Queue, array: NDArray[Any], buffer: Buffer) -> None:
+        self.array, self.buffer = array, buffer
+        self._commands, self._copied = queue.commands, not queue.device.shares_memory
+        self._copies: list[cl.Event] = []
+
+    def send(self, rows: int | None = None) -> None:
+        """Start copying the first `rows` (or all) to the device."""
+        if self._copied and rows != 0:
+            self._hold(cl.enqueue_copy(self._commands, self.buffer, self.array[:rows], is_blocking=False))
+
+    def fetch(self, rows: int | None = None) -> None:
+        """Start copying the first `rows` (or all) to the host."""
+        if self._copied and rows != 0:
+            self._hold(cl.enqueue_copy(self._commands, self.array[:rows], self.buffer, is_blocking=False))
+
+    def _hold(self, copy: cl.Event) -> None:
+        # pyopencl waits for a copy when its event is dropped.
+        self._copies = [*self._copies[-1:], copy]

@@ -1,0 +1,174 @@
+"""Features, the GPT and the head, chained: over whole histories by a `Runner`, and bar by bar by `Slots`."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from barcast.kernels.device import Device
+from barcast.kernels.launch import Queue
+from barcast.kernels.sequences import Sequences
+from barcast.kernels.shape import Floats, Shape
+from barcast.kernels.step import Stepper
+from barcast.model import features, head, signal
+from barcast.model.bars import BAR, Bar, Series
+from barcast.model.forecast import IN_SAMPLE, ROW, Forecasts, Rows
+from barcast.model.settings import Settings
+from barcast.model.snapshot import Snapshot
+
+BLOCK_BARS = 32_768  # a history is taken this many bars at a time, which bounds memory
+MODELS_KEPT = 3
+SLOT_BYTES = features.STATE_BYTES + BAR.itemsize
+STEP = struct.Struct("<3i4xq5d")
+STEPS_AT_ONCE = 4096
+STEPS_FOR_ALL_CORES = 96
+
+
+@dataclass(frozen=True)
+class Warm:
+    """All that a slot needs to go on from a stream's newest bar."""
+
+    count: int
+    stacks: Floats
+    rows: Rows  # of the last two bars, or of the only one
+    slot: bytes  # the feature state before the newest bar, then that bar
+
+
+class Runner:
+    """Forecasts over history. It belongs to one thread. `gentle` keeps launches to about 2 ms, as a server needs."""
+
+    def __init__(self, device: Device, *, gentle: bool = False) -> None:
+        self.device, self.queue, self._gentle = device, Queue(device), gentle
+        self.extractor, self.head = features.Extractor(self.queue, gentle=gentle), head.Head(self.queue)
+        self._networks: dict[str, Sequences] = {}
+
+    def checkpoints(self, series: Series, every: int) -> list[bytes]:
+        """The checkpoints before bars 0, `every`, 2 * `every` and so on. The first is the series' origin."""
+        saved = self.extractor.run([series], [len(series.bars)], every=every).saved
+        return [series.origin, *map(features.checkpoint_of, saved[1:])]
+
+    def advance(self, series: Series) -> bytes:
+        """The checkpoint after the last bar."""
+        if not len(series.bars):
+            return series.origin
+        return features.checkpoint_of(self.extractor.run([series], [len(series.bars)]).states[0])
+
+    def rows(self, snapshot: Snapshot, series: Series, skip: int = 0) -> Rows:
+        """The rows of `series.bars[skip:]`."""
+        network, width, behind = self._network(snapshot), snapshot.shape.inputs, snapshot.shape.reach - 1
+        first = max(0, min(skip, len(series.bars)) - behind)
+        origin = self.advance(replace(series, bars=series.bars[:first]))
+        rows = np.empty(len(series.bars) - first, ROW)
+        earlier = np.empty((0, width), np.float32)
+        block = max(BLOCK_BARS, 8 * behind)
+        for start in range(0, len(rows), block):
+            part = replace(series, bars=series.bars[first + start :][:block], origin=origin)
+            found = self.extractor.run([part], [0], width=width)
+            inputs = np.concatenate([earlier, found.features])
+            outputs = network.run(inputs)[len(earlier) :]
+            rows[start : start + block] = self.head.rows(outputs, found.contexts, snapshot.calibration)
+            origin, earlier = features.checkpoint_of(found.states[0]), inputs[max(0, len(inputs) - behind) :]
+        return rows[skip - first :]
+
+    def forecasts(self, snapshot: Snapshot, series: Series, settings: Settings, skip: int = 0) -> Forecasts:
+        """The forecasts of `series.bars[skip:]`, in hindsight."""
+        made = signal.decide(
+            series.bars[skip:],
+            self.rows(snapshot, series, skip),
+            settings,
+            snapshot=snapshot.id,
+            units=snapshot.shape.units,
+            warmup_bars=snapshot.warmup_bars,
+            before=features.checkpoint_count(series.origin) + skip,
+        )
+        made["flags"][snapshot.seen.left(series.bars)[skip:] > 0] |= IN_SAMPLE
+        return made
+
+    def warm(self, snapshot: Snapshot, streams: Sequence[Series]) -> list[Warm]:
+        """Each stream's state after its last bar. One with an origin needs `reach` + 1 bars to be exact."""
+        together = max(1, BLOCK_BARS // (snapshot.shape.reach + 1))
+        batches = (streams[first : first + together] for first in range(0, len(streams), together))
+        return [warm for batch in batches for warm in self._warm_batch(snapshot, batch)]
+
+    def _warm_batch(self, snapshot: Snapshot, streams: Sequence[Series]) -> list[Warm]:
+        network, shape = self._network(snapshot), snapshot.shape
+        lengths = [min(len(series.bars), shape.reach + 1) for series in streams]
+        skips = [len(series.bars) - length for series, length in zip(streams, lengths, strict=True)]
+        found = self.extractor.run(streams, skips, width=shape.inputs, hold_newest=True)
+        counts = (found.states.view("<i8")[:, 0] + 1).tolist()
+        outputs, stacks = network.run_with_stacks(found.features, lengths, counts)
+        last_two = np.maximum(np.cumsum(lengths)[:, None] - [2, 1], 0).ravel()
+        rows = self.head.rows(outputs[last_two], found.contexts[last_two], snapshot.calibration).reshape(-1, 2)
+        return [
+            Warm(counts[at], stacks[at], rows[at, -lengths[at] :], found.states[at].tobytes() + each.bars[-1].tobytes())
+            for at, each in enumerate(streams)
+        ]
+
+    def _network(self, snapshot: Snapshot) -> Sequences:
+        snapshot.require_servable()
+        network = self._networks.pop(snapshot.weights_id, None)
+        if network is None:
+            network = Sequences(self.queue, snapshot.shape, snapshot.weights, gentle=self._gentle)
+        self._networks[snapshot.weights_id] = network
+        if len(self._networks) > MODELS_KEPT:
+            del self._networks[next(iter(self._networks))]
+        return network
+
+
+class Slots:
+    """Live streams under one model, each in a slot on the device. It belongs to one thread at a time."""
+
+    def __init__(self, device: Device, snapshot: Snapshot, capacity: int) -> None:
+        snapshot.require_servable()
+        queue = self._queue = Queue(device, live=True)
+        self.capacity, self._most = capacity, min(capacity, STEPS_AT_ONCE)
+        most, width = self._most, snapshot.shape.inputs
+        self._steps, self._rows = queue.shared((most, STEP.size), np.uint8), queue.shared((most,), ROW)
+        self._step_bytes = self._steps.array.reshape(-1).data
+        self._row_bytes = self._rows.array.view(np.uint8).data
+        self._slots = queue.buffer(capacity * SLOT_BYTES)
+        places, contexts = queue.buffer(most * 8), queue.buffer(most * features.CONTEXT.itemsize)
+        inputs, outputs = queue.buffer(most * width * 4), queue.buffer(most * head.OUTPUTS * 4)
+
+        self._features = queue.kernel(features.SOURCE, "step_live")
+        self._features.bind(self._steps.buffer, self._slots, places, width, inputs, contexts)
+        self._network = Stepper(queue, snapshot.shape, snapshot.weights, capacity)
+        self._network.bind(places, inputs, outputs)
+        constants = queue.upload(head.constants(snapshot.calibration))
+        self._head = head.kernel(queue).bind(outputs, contexts, constants, self._rows.buffer, most, 1)
+        self.step([(0, 1, 60, (0, 1.0, 1.0, 1.0, 1.0, 1.0))])  # a runtime may compile on the first launch
+
+    @staticmethod
+    def bytes_each(shape: Shape) -> int:
+        """The device memory that one slot takes."""
+        return Stepper.bytes_each(shape) + SLOT_BYTES
+
+    def load(self, slot: int, warm: Warm) -> None:
+        """Put a warmed stream in a slot."""
+        self._queue.write(self._slots, np.frombuffer(warm.slot, np.uint8), slot * SLOT_BYTES)
+        self._network.put(slot, warm.stacks)
+
+    def step(self, steps: Sequence[tuple[int, int, int, Bar]]) -> bytes:
+        """Packed rows for (slot, count, timeframe, bar) entries, at most one a slot.
+
+        `count` includes the bar. At 1 it starts the slot afresh, and the same count again revises the newest bar.
+        """
+        count, most = len(steps), self._most
+        if not 0 < count <= most:
+            return b"".join([self.step(steps[first : first + most]) for first in range(0, count, most)])
+        pack = STEP.pack
+        packed = b"".join([pack(slot, bars, timeframe, *bar) for slot, bars, timeframe, bar in steps])
+        self._step_bytes[: len(packed)] = packed
+        self._steps.send(count)
+        (self._features.launch if count < STEPS_FOR_ALL_CORES else self._features.launch_wide)(count)
+        self._network.launch(count)
+        self._head.launch(count)
+        self._rows.fetch(count)
+        self._queue.finish()
+        return self._row_bytes[: count * ROW.itemsize].tobytes()
+
+    def close(self) -> None:
+        """Free the device's memory now."""
+        self._network.close()
+        del self._features, self._slots

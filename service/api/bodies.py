@@ -1,0 +1,185 @@
+"""From a request's body to posts. Bars in the API's own JSON are read here, and anything else is a history file."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache, partial
+
+import msgspec
+
+from barcast.model.bars import timeframe_name
+from barcast.model.clock import parse_time
+from barcast.model.errors import BarcastError
+from barcast.model.screen import InvalidBar, infer_timeframe
+from barcast.service import files
+from barcast.service.config import MAX_JSON_BARS
+from barcast.service.posts import Options, Post
+from barcast.service.store.streams import Name, stream_name
+
+SMALL_BODY = 256 * 1024  # parsed on the event loop, in about a millisecond
+# An empty list, or a first object that is flat and has keys of ours. Vendors nest their bars, or name them otherwise.
+_OURS = re.compile(rb'\s*(\[\s*\]|(\[\s*)?\{(?=[^{}\[]*"(?:open|high|low|close)"\s*:\s*[^\s{\[])(?=[^{}]*"time"))')
+_ONE_FLAT_OBJECT = re.compile(rb"\s*\{[^{}\[]*\}?\s*")
+_NOT_A_NUMBER = re.compile(rb"(?<=:)\s*(NaN|-?Infinity)(?=\s*[,}])")
+
+
+class Sent(msgspec.Struct, gc=False):
+    """A price that is missing becomes NaN, so that `screen` names it along with every other fault of a bar."""
+
+    time: int | float | str
+    open: float | None = None
+    high: float | None = None
+    low: float | None = None
+    close: float | None = None
+    volume: float | None = None
+    closed: bool | None = None
+    symbol: str | None = None
+    timeframe: str | None = None
+
+
+class Addressed(msgspec.Struct):
+    symbol: str | None = None
+    timeframe: str | None = None
+
+
+_all = msgspec.json.Decoder(list[Sent] | Sent, strict=False).decode
+_one = msgspec.json.Decoder(Sent, strict=False).decode
+_split = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+@dataclass
+class Batch:
+    """A body for many streams. `places` gives each listed bar's index in it, by stream."""
+
+    posts: dict[Name, Post] = field(default_factory=dict)
+    places: dict[Name, list[int]] = field(default_factory=dict)
+    errors: list[tuple[int, BarcastError]] = field(default_factory=list)
+
+
+def is_listed(body: bytes) -> bool:
+    if found := _OURS.match(body, 0, 4096):
+        return bool(found[2]) or not re.search(rb"\}\s*\n\s*\{", body[:4096])  # JSON lines are a file
+    return len(body) < 4096 and _ONE_FLAT_OBJECT.fullmatch(body) is not None
+
+
+def for_stream(body: bytes, name: Name, options: Options, *, each: bool) -> Post:
+    post = Post(name, options, each=each, heavy=len(body) > SMALL_BODY)
+    if not is_listed(body):
+        post.file = lambda timezone: _only_table(_read(body, options, timezone))
+        return post
+    symbols = set()
+    for index, sent in enumerate(_decode(body)):
+        if refusal := _add(post, sent, index):
+            raise refusal
+        symbols.add(sent.symbol if isinstance(sent, Sent) else None)
+    if len(symbols - {None}) > 1:
+        raise _several_symbols(sorted(filter(None, symbols)))
+    return post
+
+
+def for_streams(body: bytes, options: Options, symbol: str | None = None, timeframe: str | None = None) -> Batch:
+    """`symbol` and `timeframe` stand in where the body gives none."""
+    batch, heavy = Batch(), len(body) > SMALL_BODY
+    posts, places, refused = batch.posts, batch.places, set()
+    for index, sent in enumerate(_decode(body)):
+        addressed = sent if isinstance(sent, Sent) else sent[0]
+        try:
+            name = stream_name(addressed.symbol or symbol or "", addressed.timeframe or timeframe or "")
+        except BarcastError as error:
+            batch.errors.append((index, error))
+            continue
+        if (post := posts.get(name)) is None:
+            post = posts[name] = Post(name, options, heavy=heavy)
+            places[name] = []
+        if (refusal := _add(post, sent, index)) and name not in refused:
+            refused.add(name)
+            batch.errors.append((index, refusal))
+        places[name].append(index)
+    for name in refused:
+        del posts[name]
+    return batch
+
+
+def split_file(body: bytes, options: Options, symbol: str | None, timeframe: str | None) -> Batch:
+    """A file's streams, one a symbol. It is read again for any stream that has a time zone of its own."""
+    read, batch = cache(partial(_read, body, options)), Batch()
+    for index, table in enumerate(read(options.timezone or "UTC")):
+        if not (table.symbol or symbol):
+            raise BarcastError("invalid_symbol", "This file names no symbol: give symbol=, or post it to its stream.")
+        try:
+            spacing = timeframe or timeframe_name(infer_timeframe(table.bars["time"]))
+            name = stream_name(table.symbol or symbol or "", spacing)
+        except BarcastError as error:
+            batch.errors.append((index, error))
+            continue
+        batch.posts[name] = Post(name, options, file=partial(lambda at, zone: read(zone)[at], index), heavy=True)
+        batch.places[name] = [index]
+    return batch
+
+
+def _read(body: bytes, options: Options, timezone: str) -> list[files.Table]:
+    return files.read(body, files.ReadOptions(timezone, options.time_format, options.columns))
+
+
+def _only_table(tables: list[files.Table]) -> files.Table:
+    if len(tables) > 1:
+        raise _several_symbols([table.symbol or "" for table in tables])
+    return tables[0]
+
+
+def _several_symbols(symbols: list[str]) -> BarcastError:
+    some = ", ".join(symbol[:64] for symbol in symbols[:3])
+    return BarcastError("several_symbols", f"These bars are of several symbols ({some}): POST them to /v1/bars.")
+
+
+def _decode(body: bytes) -> Iterator[Sent | tuple[Addressed, str]]:
+    """Each bar or, for one that cannot be read, whose it is and why not."""
+    if len(body) <= SMALL_BODY:
+        try:
+            decoded = _all(body)
+            return iter(decoded if isinstance(decoded, list) else (decoded,))
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            pass
+    if b"NaN" in body or b"Infinity" in body:  # not JSON, but Python's json module writes them
+        body = _NOT_A_NUMBER.sub(rb'"\1"', body)
+    if body.count(b"}") > MAX_JSON_BARS:
+        message = f"A list holds up to {MAX_JSON_BARS:,} bars: post it in parts, or as a CSV file."
+        raise BarcastError("too_many_bars", message, 413)
+    try:
+        return map(_decode_one, _split(body if body.lstrip()[:1] == b"[" else b"[%b]" % body))
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise BarcastError("invalid_json", f"The body is not a bar or a list of bars: {error}.") from None
+
+
+def _decode_one(raw: msgspec.Raw) -> Sent | tuple[Addressed, str]:
+    try:
+        return _one(raw)
+    except (msgspec.DecodeError, ValueError) as error:
+        try:
+            addressed = msgspec.json.decode(raw, type=Addressed)
+        except (msgspec.DecodeError, ValueError):
+            addressed = Addressed()
+        return addressed, str(error).replace("`$.", "`")
+
+
+def _add(post: Post, sent: Sent | tuple[Addressed, str], index: int) -> InvalidBar | None:
+    """Adds the bar, or notes it as skipped, or gives the refusal."""
+    try:
+        if isinstance(sent, tuple):
+            raise ValueError(sent[1])
+        time, local = parse_time(sent.time)
+    except ValueError as error:
+        message = f"Bar {index}: {str(error).rstrip('.')}."
+        if not post.options.skip_invalid:
+            return InvalidBar("invalid_bar", message, index)
+        post.unreadable.append(message)
+        return None
+    if local:
+        post.local.append(len(post.bars))
+    values = sent.open, sent.high, sent.low, sent.close, sent.volume
+    if None in values:
+        values = tuple([math.nan if value is None else value for value in values])  # type: ignore[assignment]
+    post.bars.append((time, *values))  # type: ignore[arg-type]
+    post.closed.append(sent.closed)
+    return None

@@ -1,0 +1,69 @@
+"""What the routers share: the node, a stream's name, a range of time, and an uploaded body."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
+
+from fastapi import Depends, Path, Request, Response
+from pydantic import BeforeValidator, WithJsonSchema
+from starlette.datastructures import UploadFile
+from starlette.requests import ClientDisconnect
+
+from barcast.model.clock import parse_time
+from barcast.model.errors import BarcastError
+from barcast.service.config import MIB
+from barcast.service.node import Node
+from barcast.service.store.streams import Name, stream_name
+
+# Starlette decodes %2F before it routes, so only a path parameter can hold BTC/USDT.
+STREAM = "/v1/streams/{symbol:path}/{timeframe}"
+Symbol = Annotated[str, Path(description="Up to 64 printable characters, percent-encoded.", examples=["EURUSD"])]
+Timeframe = Annotated[str, Path(description="A number and s, m, h, d or w, or MetaTrader's name.", examples=["1h"])]
+
+
+async def _node(request: Request) -> Node:
+    node: Node = request.state.node
+    return node
+
+
+async def _name(symbol: Symbol, timeframe: Timeframe) -> Name:
+    return stream_name(symbol, timeframe)
+
+
+def _moment(value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise ValueError("Write a time as ISO 8601 or as an epoch")
+    return parse_time(value)[0]
+
+
+TheNode = Annotated[Node, Depends(_node)]
+TheStream = Annotated[Name, Depends(_name)]
+Moment = Annotated[
+    int,
+    BeforeValidator(_moment),
+    WithJsonSchema({"type": "string", "description": "ISO 8601 (UTC unless it has an offset), or an epoch."}),
+]
+
+
+async def upload(request: Request) -> AsyncIterator[bytes]:
+    """The body in pieces: as it stands, or the one file of a multipart form."""
+    try:
+        if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+            async for piece in request.stream():
+                yield piece
+            return
+        async with request.form(max_files=1, max_fields=8) as form:
+            values = [value for _, value in form.multi_items()]
+            if len(values) != 1 or not isinstance(values[0], UploadFile):
+                raise BarcastError("invalid_form", "A form must hold one file and nothing else: options go in the URL.")
+            while piece := await values[0].read(MIB):
+                yield piece
+    except ClientDisconnect:
+        raise BarcastError("incomplete_body", "The connection closed before the whole body came.", 400) from None
+
+
+def json_reply(body: bytes) -> Response:
+    return Response(body, media_type="application/json")
+
+
+def csv_reply(body: str) -> Response:
+    return Response(body, media_type="text/csv")

@@ -1,0 +1,130 @@
+"""The front door: who may call what, how large a body may be, and how many requests may wait."""
+
+import base64
+import hmac
+import ipaddress
+import re
+import time
+from functools import lru_cache
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from barcast.model.errors import BarcastError
+from barcast.model.limits import MAX_SNAPSHOT_BYTES
+from barcast.service import metrics
+from barcast.service.api import errors
+from barcast.service.config import MAX_BODY, MAX_LARGE_BODIES, MAX_OTHER_BODY, MIB, Config
+
+PROBES = ("/health/live", "/health/ready")
+PUBLIC = re.compile(r"/|/docs|/openapi\.json|/static/[\w.-]+")  # they hold no data: the dashboard asks for the key
+TAKES_BARS = re.compile(r"/v1/bars|/v1/streams/.+/bars", re.DOTALL)
+SHOWS_FORECASTS = re.compile(r"/v1/streams(/.+/(forecasts|[A-Za-z]?\d+[A-Za-z]?))?")
+LATENCY = {route: metrics.LATENCY.labels(route) for route in ("bars", "other")}
+
+
+@lru_cache(maxsize=64)
+def is_loopback(host: str) -> bool:
+    try:
+        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def check_keys(config: Config) -> None:
+    if not config.api_key and not is_loopback(config.host):
+        raise BarcastError(
+            "key_needed", f"Serving on {config.host!r} needs a key: set BARCAST_API_KEY to a long secret."
+        )
+    if config.feed_key and config.api_key in (None, "", config.feed_key):
+        raise BarcastError("key_needed", "BARCAST_FEED_KEY limits nothing unless BARCAST_API_KEY is set, and differs.")
+
+
+def forbidden() -> BarcastError:
+    return BarcastError("forbidden", "The feed key may only post bars and read forecasts: use BARCAST_API_KEY.", 403)
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, config: Config) -> None:
+        self.app, self.max_requests = app, config.max_requests
+        self.api_key, self.feed_key = (config.api_key or "").encode(), (config.feed_key or "").encode()
+        self.requests = self.large_bodies = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan" or scope["path"] in PROBES:
+            return await self.app(scope, receive, send)
+        began, headers, method = time.perf_counter(), dict(scope["headers"]), scope.get("method")
+        takes_bars = method == "POST" and TAKES_BARS.fullmatch(scope["path"]) is not None
+        limit = MAX_BODY if takes_bars else MAX_SNAPSHOT_BYTES if scope["path"].endswith("/upload") else MAX_OTHER_BODY
+        size = int(headers.get(b"content-length", 0))
+        large = size > MAX_OTHER_BODY or b"transfer-encoding" in headers
+        try:
+            self._admit(scope, headers, takes_bars)
+            if size > limit:
+                raise _too_large(limit)
+            if self.requests >= self.max_requests or (large and self.large_bodies >= MAX_LARGE_BODIES):
+                raise BarcastError("overloaded", "Too many requests are waiting. Send this again shortly.", 503)
+        except BarcastError as refusal:
+            return await errors.reply(refusal)(scope, receive, send)
+        self.requests += 1
+        self.large_bodies += large
+        try:
+            await self.app(scope, _counted(receive, limit) if large else receive, send)
+        finally:
+            self.requests -= 1
+            self.large_bodies -= large
+            if method:
+                LATENCY["bars" if takes_bars else "other"].observe(time.perf_counter() - began)
+
+    def _admit(self, scope: Scope, headers: dict[bytes, bytes], takes_bars: bool) -> None:
+        if not self.api_key:
+            return _refuse_foreign(headers.get(b"host", b"localhost"), headers.get(b"origin"))
+        key, method = _key(scope, headers), scope.get("method")
+        if hmac.compare_digest(key, self.api_key) or (method == "GET" and PUBLIC.fullmatch(scope["path"])):
+            return None
+        if not (self.feed_key and hmac.compare_digest(key, self.feed_key)):
+            raise BarcastError("unauthorized", "Send the API key, as Authorization: Bearer KEY or X-API-Key: KEY.", 401)
+        if not (takes_bars or method is None or (method == "GET" and SHOWS_FORECASTS.fullmatch(scope["path"]))):
+            raise forbidden()
+        scope["feed_only"] = True
+        return None
+
+
+def _key(scope: Scope, headers: dict[bytes, bytes]) -> bytes:
+    scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
+    if scheme.lower() == b"bearer":
+        return key.strip()
+    match scope.get("subprotocols"):
+        case ["bearer", encoded]:  # a browser's WebSocket can send no other header
+            try:
+                return base64.urlsafe_b64decode(encoded + "==")
+            except ValueError:
+                return b""
+    return headers.get(b"x-api-key", b"")
+
+
+@lru_cache(maxsize=64)
+def _refuse_foreign(host: bytes, origin: bytes | None) -> None:
+    """With no key, a web page must not reach the server through the user's browser, even by rebinding its name."""
+    if not is_loopback(re.sub(r":\d+$", "", host.decode("latin-1")).strip("[]")):
+        message = "With no key set, the server answers only to localhost. Set BARCAST_API_KEY to use another name."
+        raise BarcastError("foreign_host", message, 403)
+    if origin is not None and origin != b"http://" + host:
+        raise BarcastError("foreign_origin", "With no key set, other web pages may not call this server.", 403)
+
+
+def _too_large(limit: int) -> BarcastError:
+    return BarcastError("too_large", f"The body is too large: this route takes up to {limit // MIB:,} MiB.", 413)
+
+
+def _counted(receive: Receive, limit: int) -> Receive:
+    size = 0
+
+    async def counting() -> Message:
+        nonlocal size
+        message = await receive()
+        size += len(message.get("body", b""))
+        if size > limit:
+            raise _too_large(limit)
+        return message
+
+    return counting

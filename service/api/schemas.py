@@ -1,0 +1,136 @@
+"""The shapes of bars and forecasts, for OpenAPI. render.py writes these replies itself, for speed."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from barcast.model.settings import Settings
+from barcast.service.api.errors import Problem
+
+EXAMPLE_BAR = {
+    "time": "2024-01-18T10:00:00Z",
+    "open": 1.0887,
+    "high": 1.0889,
+    "low": 1.0877,
+    "close": 1.0879,
+    "volume": 2334,
+}
+
+
+class Bar(BaseModel):
+    time: str | float = Field(description="The bar's open: ISO 8601, or a UTC epoch in s, ms or µs.")
+    open: float
+    high: float
+    low: float
+    close: float
+    volume: float | None = None
+    closed: bool | None = Field(None, description="By default, the newest bar is unfinished while its period runs.")
+
+
+class NamedBar(Bar):
+    symbol: str
+    timeframe: str
+
+
+class Exact(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Signal(Exact):
+    action: Literal["buy", "sell", "hold"]
+    horizon: int
+    edge_bps: float = Field(description="The expected return over the horizon, before costs.")
+    cost_bps: float
+    stop_loss: float | None
+    take_profit: float | None
+    size: float = Field(ge=0, le=1, description="The fraction to use of the capital given to this stream.")
+
+
+class Returns(Exact):
+    """Quantiles of log(close[t + bars] / close[t]). They never cross."""
+
+    q01: float
+    q05: float
+    q10: float
+    q25: float
+    q50: float
+    q75: float
+    q90: float
+    q95: float
+    q99: float
+
+
+class Horizon(Exact):
+    bars: int
+    p_up: float = Field(ge=0, le=1)
+    volatility: float
+    returns: Returns
+
+
+class Forecast(Exact):
+    symbol: str
+    timeframe: str
+    time: str
+    close: float
+    snapshot: str
+    position: int = Field(description="The number of bars the stream has had, modulo the model's units.")
+    ready: bool
+    warmup_left: int
+    flags: list[Literal["jump", "gap", "in_sample", "drift", "stale"]]
+    signal: Signal
+    horizons: list[Horizon]
+
+
+class Issued(Forecast):
+    issued_at: str
+
+
+class Counts(Exact):
+    added: int
+    revised: int
+    unchanged: int
+    skipped: int
+    problems: list[str] = Field([], description="Why the first few rows were skipped.")
+
+
+class Posted(Counts):
+    forecast: Forecast | None = Field(description="That of the newest closed bar.")
+    preview: Forecast | None = Field(None, description="That of an unfinished newest bar. It is never a trade.")
+    forecasts: list[Forecast] = Field([], description="With each=true: one for each posted bar, oldest first.")
+
+
+class StreamProblem(Problem):
+    index: int = Field(description="The bar at fault or, when no one bar is, its stream's first.")
+
+
+class PostedMany(Counts):
+    forecasts: list[Forecast] = Field(description="One a stream: that of its newest closed bar.")
+    previews: list[Forecast] = []
+    errors: list[StreamProblem]
+
+
+class Stream(Exact):
+    symbol: str
+    timeframe: str
+    bars: int = Field(description="How many it has had. After a restore or under retention, not all are stored.")
+    position: int
+    ready: bool
+    settings: Settings
+    forecast: Forecast | None
+    preview: Forecast | None = None
+
+
+class Streams(Exact):
+    streams: list[Stream]
+
+
+class Bars(Exact):
+    bars: list[Bar]
+
+
+class Forecasts(Exact):
+    forecasts: list[Issued]
+
+
+class Deleted(Exact):
+    deleted: int = Field(description="How many bars were removed.")

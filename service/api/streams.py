@@ -1,0 +1,95 @@
+"""Reading and managing streams."""
+
+import time
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Response
+
+from barcast.model.errors import BarcastError
+from barcast.service.api import render, schemas
+from barcast.service.api.bars import ALSO_CSV
+from barcast.service.api.common import STREAM, Moment, TheNode, TheStream, csv_reply, json_reply
+from barcast.service.config import MAX_ROWS
+from barcast.service.posts import Changes, Options, Post
+from barcast.service.store.streams import BEGINNING, END, not_found
+
+router = APIRouter(tags=["streams"])
+From = Annotated[Moment | None, Query(alias="from", description="The first time to include.")]
+To = Annotated[Moment | None, Query(description="The last time to include.")]
+Limit = Annotated[int, Query(ge=1, le=MAX_ROWS, description="How many, counted back from the newest in the range.")]
+Format = Literal["json", "csv"]
+
+
+def span(start: int | None, end: int | None) -> tuple[int, int]:
+    return BEGINNING if start is None else start, END if end is None else end
+
+
+@router.get("/v1/streams", response_model=schemas.Streams, responses=ALSO_CSV)
+async def list_streams(node: TheNode, format: Format = "json") -> Response:
+    """Every stream, with its newest forecast."""
+    engine = node.engine
+    heads, now = await engine.heads(await engine.bulk.run(engine.streams.entries)), time.time()
+    if format == "csv":
+        return csv_reply(await engine.bulk.run(render.named_csv, [(head.name, head.forecast) for head in heads], now))
+    return json_reply(b'{"streams":%b}' % render.array([text async for text in render.streams(heads, now)]))
+
+
+@router.get(f"{STREAM}/bars", response_model=schemas.Bars)
+async def get_bars(node: TheNode, name: TheStream, start: From = None, to: To = None, limit: Limit = 1000) -> Response:
+    """The stored bars, oldest first, with prices exactly as they were sent."""
+
+    def read() -> bytes:
+        entry, bars = node.engine.streams.bars(name, *span(start, to), limit)
+        return render.bars(bars, entry.unfinished and len(bars) > 0 and bars["time"][-1] == entry.newest)
+
+    return json_reply(await node.engine.bulk.run(read))
+
+
+@router.delete(f"{STREAM}/bars")
+async def delete_bars(node: TheNode, name: TheStream, start: From = None, to: To = None) -> schemas.Deleted:
+    """Removes the bars in a range, which needs at least one end. Settings and issued forecasts stay."""
+    if start is None and to is None:
+        raise BarcastError("no_range", "Say which bars to remove with from and to, or DELETE the stream itself.")
+    return schemas.Deleted(deleted=await node.engine.remove_bars(name, *span(start, to)))
+
+
+@router.get(f"{STREAM}/forecasts", response_model=schemas.Forecasts, responses=ALSO_CSV)
+async def get_forecasts(
+    node: TheNode, name: TheStream, start: From = None, to: To = None, limit: Limit = 1000, format: Format = "json"
+) -> Response:
+    """The forecasts that were issued, oldest first. Hindsight over uploaded history is not among them."""
+
+    def read() -> Response:
+        issued = node.engine.streams.forecasts(name, *span(start, to), limit)
+        if format == "csv":
+            return csv_reply(render.csv(issued))
+        return json_reply(b'{"forecasts":%b}' % render.forecasts(name, issued, issued=True))
+
+    return await node.engine.bulk.run(read)
+
+
+@router.get(STREAM, response_model=schemas.Stream)
+async def get_stream(node: TheNode, name: TheStream) -> Response:
+    """One stream, with its newest forecast."""
+    for head in await node.engine.heads([node.engine.streams.entry(name)]):
+        return json_reply(render.stream(head, time.time()))
+    raise not_found(name)
+
+
+@router.patch(STREAM, response_model=schemas.Stream)
+async def change_settings(
+    node: TheNode, name: TheStream, query: Annotated[Changes, Query()], changes: Changes | None = None
+) -> Response:
+    """Changes the settings named in the body or the query. Stored bars and issued forecasts stay as they are."""
+    node.engine.streams.entry(name)
+    post = Post(name, Options(**query.changes | (changes.changes if changes else {})))
+    await node.engine.post([post])
+    if isinstance(post.outcome, BarcastError):
+        raise post.outcome
+    return await get_stream(node, name)
+
+
+@router.delete(STREAM, status_code=204)
+async def delete_stream(node: TheNode, name: TheStream) -> None:
+    """Removes the stream: its bars, settings and issued forecasts."""
+    await node.engine.remove(name)

@@ -1,0 +1,78 @@
+"""The HTTP application, and the server that runs it."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+import uvicorn
+from fastapi import FastAPI
+from starlette.types import ASGIApp
+
+from barcast.model.errors import BarcastError
+from barcast.service import node
+from barcast.service.api import bars, errors, health, model, snapshots, streams, training
+from barcast.service.api import socket as websocket
+from barcast.service.api.guard import Guard, check_keys
+from barcast.service.config import MAX_MESSAGE, Config
+
+DRAIN_SECONDS = 60
+log = logging.getLogger(__name__)
+
+
+def create_app(running: node.Node) -> ASGIApp:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
+        yield {"node": running}
+
+    app = FastAPI(
+        title="barcast",
+        version=version("barcast"),
+        summary="Post market bars, and get calibrated forecasts and trading signals.",
+        lifespan=lifespan,
+        responses=errors.RESPONSES,
+        redoc_url=None,
+        redirect_slashes=False,
+    )
+    errors.install(app)
+    # The hot routes come first. The streams' come last, as their paths match any suffix.
+    for module in (bars, websocket, health, model, snapshots, training, streams):
+        app.include_router(module.router)
+    if running.config.api_key:
+        schema = app.openapi()
+        schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        schema["security"] = [{"key": []}]
+    return Guard(app, running.config)
+
+
+def serve(config: Config) -> None:
+    check_keys(config)
+    try:
+        family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
+        listener = socket.create_server((config.host, config.port), family=family, backlog=2048)
+    except OSError as error:
+        message = f"Cannot listen on {config.host}:{config.port} ({error.strerror}): choose another --host or --port."
+        raise BarcastError("cannot_listen", message) from None
+    with listener, asyncio.Runner(loop_factory=uvicorn.Config("").get_loop_factory()) as runner:
+        runner.run(_serve(config, listener))
+
+
+async def _serve(config: Config, listener: socket.socket) -> None:
+    async with node.running(config) as running:
+        options = uvicorn.Config(
+            create_app(running),
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=DRAIN_SECONDS,
+            ws_max_size=MAX_MESSAGE,
+            ws_per_message_deflate=False,
+        )
+        engine, address = running.engine, f"http://{config.host}:{listener.getsockname()[1]}"
+        log.info("Serving snapshot %s on %s at %s", engine.snapshot.id, engine.bulk.device.name, address)
+        await uvicorn.Server(options).serve([listener])

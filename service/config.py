@@ -1,0 +1,38 @@
+"""How a server is set up, and the limits that it keeps."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+MIB = 1 << 20
+MAX_BODY = 512 * MIB  # a request with bars
+MAX_OTHER_BODY = MIB
+MAX_MESSAGE = 16 * MIB  # on the WebSocket
+MAX_JSON_BARS = 1_000_000
+MAX_EACH = 200_000  # forecasts in one reply to ?each=true
+MAX_ROWS = 100_000  # bars or forecasts in one read
+MAX_LARGE_BODIES = 8  # bodies over MAX_OTHER_BODY that are being handled at once
+
+
+@dataclass(frozen=True)
+class Config:
+    host: str = "127.0.0.1"
+    port: int = 8000
+    data_dir: Path = Path("barcast-data")
+    database: str | None = None
+    snapshot: Path | None = None
+    device: str = "auto"
+    train_device: str = "auto"
+    api_key: str | None = None
+    feed_key: str | None = None
+    stream_memory_mb: int = 1280
+    max_streams: int = 50_000
+    max_requests: int = 2048
+    retain_bars: int | None = None
+    retrain_every: int | None = None
+    retrain_on_drift: bool = False
+    jobs: bool = True  # whether this node runs training jobs
+
+    @property
+    def location(self) -> Path | str:
+        """What `open_database` takes."""
+        return self.database or self.data_dir / "barcast.sqlite"

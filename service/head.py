@@ -1,0 +1,167 @@
+"""The newest end of a stream, held in memory so that a live bar reads nothing from the store.
+
+A head is only a cache of one version of the stream under one model. If the store has moved on, the head's next
+append is refused and it is read again.
+"""
+
+import math
+import struct
+from typing import NamedTuple
+
+from barcast.model import drift, signal
+from barcast.model.bars import PACKED_BAR, Bar
+from barcast.model.forecast import DRIFT, HORIZONS, IN_SAMPLE, LEVELS, PACKED_HEAD, ROW
+from barcast.model.forecaster import Warm
+from barcast.model.screen import is_running, latest_open, plainly_valid
+from barcast.model.snapshot import Snapshot
+from barcast.service.posts import Post
+from barcast.service.store.streams import Stored
+
+TAIL = 128  # bars remembered, so that an overlapping fetch stays on the live path
+MOST_STEPS = 16  # past this, one pass over the sequence is quicker
+BAR_BYTES = PACKED_BAR.size
+
+
+def _reader(field: str, skip: int = 0, count: int = 1) -> struct.Struct:
+    """Reads `count` numbers of a row's field."""
+    assert ROW.fields
+    return struct.Struct(f"<{ROW.fields[field][1] + 4 * skip}x{count}f")
+
+
+_EDGES = {horizon: _reader("edge_bps", index) for index, horizon in enumerate(HORIZONS)}
+_MARKS, _NEXT_BAR = _reader("marks"), _reader("returns", count=len(LEVELS))
+
+
+class Step(NamedTuple):
+    bar: Bar
+    packed: bytes
+    adds: bool  # otherwise it revises the newest bar
+    running: bool
+
+
+class Head:
+    """`rows` and `lefts` (the in-sample countdowns) are those of the bar before the newest, and of the newest."""
+
+    __slots__ = (
+        "count",
+        "drifting",
+        "forecast",
+        "id",
+        "issued",
+        "lefts",
+        "logged",
+        "name",
+        "preview",
+        "read_at",
+        "rows",
+        "settings",
+        "slot",
+        "snapshot",
+        "tail",
+        "unfinished",
+        "version",
+    )
+
+    def __init__(self, stored: Stored, snapshot: Snapshot, warm: Warm | None) -> None:
+        entry = stored.entry
+        self.name, self.id, self.version, self.read_at = entry.name, entry.id, entry.version, entry.version
+        self.settings, self.unfinished, self.snapshot = entry.settings, entry.unfinished, snapshot
+        self.count, self.tail = stored.earlier + len(stored.bars), stored.bars[-TAIL:].tobytes()
+        self.issued, self.logged, self.slot = stored.last_issued, stored.logged, -1
+        self.rows, self.lefts, self.forecast, self.preview = (b"", b""), (0, 0), b"", b""
+        if warm:
+            lefts = snapshot.seen.left(stored.bars[-256:])[-2:].tolist()
+            self.rows, self.lefts = (warm.rows[:1].tobytes(), warm.rows[-1:].tobytes()), (lefts[0], lefts[-1])
+        self.settle()
+
+    def bar(self, back: int = 0) -> Bar | None:
+        """The newest bar, or the one `back` before it."""
+        offset = len(self.tail) - (back + 1) * BAR_BYTES
+        return PACKED_BAR.unpack_from(self.tail, offset) if offset >= 0 else None
+
+    def plan(self, post: Post, now: float) -> list[Step] | None:
+        """The steps for a post that only repeats recent bars, revises the newest or adds a few; otherwise None.
+
+        It is a shortcut: what it accepts, `screen` and `merge` would treat in the same way.
+        """
+        newest, timeframe, steps = self.bar(), self.name[1], []
+        bars = post.in_utc(post.options.apply(self.settings).timezone, newest) if post.local else post.bars
+        front, last, latest = newest[0] if newest else -math.inf, -math.inf, latest_open(timeframe, now)
+        for bar, closed in zip(bars, post.closed, strict=True):
+            opened, packed = bar[0], PACKED_BAR.pack(*bar)
+            if opened <= last or not plainly_valid(bar, latest):
+                return None
+            last = opened
+            running = bar is bars[-1] and is_running(opened, timeframe, now) if closed is None else not closed
+            if 2 * (opened - front) >= timeframe:
+                steps.append(Step(bar, packed, True, running))
+                front = opened
+            elif opened == front:
+                same = self.tail.endswith(packed)
+                if self.unfinished and not (running and same) or not (self.unfinished or running or same):  # noqa: RUF021
+                    steps.append(Step(bar, packed, False, running))
+            elif packed not in self.tail:
+                return None
+        return steps if len(steps) <= MOST_STEPS else None
+
+    def take(self, step: Step, row: bytes) -> None:
+        """Moves on by one step, whose row the device has computed."""
+        if step.adds:
+            self.count += 1
+            self.tail = self.tail[-(TAIL - 1) * BAR_BYTES :] + step.packed
+        else:
+            self.tail = self.tail[:-BAR_BYTES] + step.packed
+        left = self.lefts[step.adds]
+        self.lefts = left, self.snapshot.seen.follow(left, self.bar(1), step.bar)
+        self.rows, self.unfinished = (self.rows[step.adds], row), step.running
+
+    def steps_to(self, ahead: "Head") -> list[Step] | None:
+        """The live steps that led from this version to a later head's, if its tail still shows them."""
+        behind = ahead.count - self.count
+        if ahead.id != self.id or ahead.read_at > self.version or not self.count or ahead.bar(behind) is None:
+            return None
+        bars = [bar for back in range(behind, -1, -1) if (bar := ahead.bar(back))]
+        return [Step(bar, PACKED_BAR.pack(*bar), index > 0, ahead.unfinished) for index, bar in enumerate(bars)]
+
+    def settle(self, issued_at: float = 0.0) -> bytes | None:
+        """Brings `forecast` and `preview` up to date. Given a time, it issues the forecast if it may, and gives it."""
+        back = int(self.unfinished)
+        closed, state = self.bar(back), (0.0, 0.0)
+        if self.issued:
+            time, close, *_, low, high, _, _, _, _ = PACKED_HEAD.unpack_from(self.issued)
+            state = low, high
+            if closed is None or closed[0] < time + back:  # an issued forecast is final once a later bar exists
+                issued_at = 0.0
+            elif issued_at and (before := self.bar(back + 1)) and before[0] == time:
+                quantiles = _NEXT_BAR.unpack_from(self.issued, PACKED_HEAD.size)
+                state = drift.update(state, quantiles, math.log(closed[4]) - math.log(close))
+        self.drifting = drift.drifting(state)
+        self.forecast = self._record(closed, back, state, issued_at) if closed else b""
+        self.preview = self._record(newest, 0, state, 0.0) if back and (newest := self.bar()) else b""
+        if not (issued_at and closed):
+            return None
+        self.issued = self.forecast
+        return self.issued
+
+    def _record(self, bar: Bar, back: int, state: tuple[float, float], issued_at: float) -> bytes:
+        snapshot, settings, row, count = self.snapshot, self.settings, self.rows[1 - back], self.count - back
+        flags = int(_MARKS.unpack_from(row)[0]) | IN_SAMPLE * (self.lefts[1 - back] > 0) | DRIFT * self.drifting
+        warmup_left = max(0, snapshot.warmup_bars - count)
+        side = 0
+        if back or not self.unfinished:  # a preview is never a trade
+            side = signal.side(_EDGES[settings.horizon].unpack_from(row)[0], settings.cost_bps, warmup_left, flags)
+        head = PACKED_HEAD.pack(
+            bar[0],
+            bar[4],
+            issued_at,
+            settings.cost_bps,
+            snapshot.id.encode(),
+            count % snapshot.shape.units,
+            warmup_left,
+            *state,
+            flags,
+            side,
+            settings.horizon,
+            settings.long_only,
+        )
+        return head + row

@@ -1,0 +1,73 @@
+"""One batch of live bars: launch, commit, reply."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from barcast.model.errors import BarcastError
+from barcast.service.head import Head, Step
+from barcast.service.posts import Post, Receipt
+from barcast.service.rebuild import ATTEMPTS, contended
+from barcast.service.roster import Roster
+from barcast.service.store.streams import Name
+from barcast.service.store.writes import Append, Writes
+
+FOLD_AFTER = 192  # log rows, and up to STAGGER more, since many streams fill up together
+STAGGER = 128
+
+
+class Planned(NamedTuple):
+    post: Post
+    head: Head
+    steps: list[Step]
+
+
+def serve(
+    batch: list[Planned],
+    roster: Roster,
+    writes: Writes,
+    now: float,
+    on_issue: Callable[[Name, bytes], None],
+    unfolded: set[Name],
+) -> list[Post]:
+    """Finishes the posts, but for those that another node overtook: they come back, to be planned again.
+
+    The heads move before the commit, so if this raises they must all be dropped.
+    """
+    closed_before = [head.count - head.unfinished for _, head, _ in batch]
+    roster.advance([(head, steps) for _, head, steps in batch])
+    appends = [_append(*planned, closed, now) for planned, closed in zip(batch, closed_before, strict=True)]
+    overtaken = []
+    for (post, head, steps), append, outcome in zip(batch, appends, writes.append(appends), strict=True):
+        if isinstance(outcome, int):
+            head.id, head.version = outcome, head.version + bool(steps or append.settings)
+            head.logged += bool(steps)
+            if head.logged >= FOLD_AFTER + head.id % STAGGER:
+                head.logged = 0
+                unfolded.add(head.name)
+            if append.issued:
+                on_issue(head.name, append.issued)
+            revised = bool(steps) and not steps[0].adds
+            unchanged = len(post.bars) - len(steps)
+            post.finish(Receipt(len(steps) - revised, int(revised), unchanged, head.forecast, head.preview))
+            continue
+        roster.drop(head.name)
+        post.conflicts += 1
+        if isinstance(outcome, BarcastError):
+            post.finish(outcome)
+        elif post.conflicts == ATTEMPTS:
+            post.finish(contended(head.name))
+        else:
+            overtaken.append(post)
+    return overtaken
+
+
+def _append(post: Post, head: Head, steps: list[Step], closed_before: int, now: float) -> Append:
+    old, head.settings = head.settings, post.options.apply(head.settings)
+    fresh = head.count - head.unfinished > closed_before or (steps and not head.unfinished)
+    issued = head.settle(now if fresh else 0.0)
+    bars = b"".join([step.packed for step in steps])
+    newest = steps[-1].bar if steps else head.bar()
+    settings = None if head.settings is old else head.settings
+    return Append(
+        head.id, head.version, head.name, bars, issued, head.count, newest and newest[0], head.unfinished, settings
+    )

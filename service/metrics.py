@@ -1,0 +1,21 @@
+"""Prometheus metrics. The gauges are set when they are scraped."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+REGISTRY = CollectorRegistry()
+ProcessCollector(registry=REGISTRY)
+
+_SECONDS = (0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10)
+LATENCY = Histogram(
+    "barcast_request_seconds", "Time to reply, by route.", ["route"], buckets=_SECONDS, registry=REGISTRY
+)
+ERRORS = Counter("barcast_errors", "Error replies, by code.", ["code"], registry=REGISTRY)
+BATCH_SIZE = Histogram(
+    "barcast_batch_size", "Streams in a live batch.", buckets=(1, 2, 4, 16, 64, 256, 1024, 4096), registry=REGISTRY
+)
+QUEUE_DEPTH = Gauge("barcast_queue_depth", "Posts waiting for their stream or for a batch.", registry=REGISTRY)
+STREAMS = Gauge("barcast_streams", "Streams stored.", registry=REGISTRY)
+RESIDENT_STREAMS = Gauge("barcast_resident_streams", "Streams on this node's device.", registry=REGISTRY)
+STALE_STREAMS = Gauge("barcast_stale_streams", "Streams whose next bar is overdue.", registry=REGISTRY)
+DRIFTING_STREAMS = Gauge("barcast_drifting_streams", "Streams of this node that are flagged drift.", registry=REGISTRY)
+JOBS = Gauge("barcast_jobs", "Training jobs, by status.", ["status"], registry=REGISTRY)

@@ -1,0 +1,111 @@
+"""One running server: its store, engine, models and jobs, and the chores that keep them in order."""
+
+import asyncio
+import gc
+import logging
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, closing, contextmanager
+from dataclasses import dataclass
+
+import filelock
+
+from barcast.model.errors import BarcastError
+from barcast.service.config import Config
+from barcast.service.engine import Engine
+from barcast.service.jobs import Jobs
+from barcast.service.models import Models
+from barcast.service.store.database import Database, StoreError, open_database
+
+POLL = 0.5  # seconds between looks at what other nodes and workers have done, if no notification comes
+SWITCH_INTERVAL = 0.0002  # a live bar gives up the GIL a dozen times, and waits this long for a busy thread each time
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def exclusive_database(config: Config) -> Iterator[Database]:
+    """Opens the store. A data folder has one server: a second is refused."""
+    if config.database:
+        with closing(open_database(config.location)) as database:
+            yield database
+        return
+    config.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(config.data_dir / "lock").acquire(blocking=False)
+    except filelock.Timeout:
+        message = f"Another barcast is using {config.data_dir}: stop it, or give this one its own --data-dir."
+        raise BarcastError("data_dir_in_use", message, 409) from None
+    with lock, closing(open_database(config.location)) as database:
+        yield database
+
+
+@dataclass
+class Node:
+    config: Config
+    engine: Engine
+    models: Models
+    jobs: Jobs
+    store_works: bool = True
+
+    def trouble(self) -> str | None:
+        """Why it is not ready, if it is not."""
+        if not self.engine.device_works:
+            return "The OpenCL device failed, and is being restarted."
+        if not self.store_works:
+            return "The database cannot be reached."
+        return None if self.engine.warmed else "The streams are being warmed."
+
+    async def _start(self) -> None:
+        if not self.engine.warmed:
+            await self.engine.start()
+            gc.freeze()  # or each full collection walks every imported module, while bars wait
+
+    async def _fold(self) -> None:
+        engine = self.engine
+        await engine.bulk.run(engine.database.maintain)
+        for _ in range(min(64, len(engine.unfolded))):
+            await engine.bulk.run(engine.rebuilder.fold, engine.unfolded.pop())
+
+    async def _sweep(self) -> None:
+        await self.engine.bulk.run(self.engine.writes.sweep)
+
+    async def _follow(self, listener: ThreadPoolExecutor) -> None:
+        try:
+            await asyncio.wrap_future(listener.submit(self.engine.database.wait, POLL))
+        except StoreError:
+            self.store_works = False
+            raise
+        self.store_works = True
+        await self.engine.hub.follow()
+
+    async def _repeat(self, chore: Callable[[], Awaitable[None]], pause: float) -> None:
+        while True:
+            try:
+                await chore()
+            except Exception as error:
+                log.warning("A chore failed, and will be tried again: %s", self.engine.explain(error))
+                await asyncio.sleep(POLL)
+            await asyncio.sleep(pause)
+
+
+@asynccontextmanager
+async def running(config: Config) -> AsyncIterator[Node]:
+    """Loads the active snapshot onto the device. On the way out it finishes whatever was accepted."""
+    sys.setswitchinterval(SWITCH_INTERVAL)
+    with exclusive_database(config) as database, ThreadPoolExecutor(1, "listener") as listener:
+        models = Models(config, database)
+        engine = Engine(config, database, models.initial())
+        await models.start(engine)
+        node = Node(config, engine, models, Jobs(config, engine, models))
+        chores = [(node._start, POLL), (node._fold, 0.05), (node._sweep, 600), (models.follow, POLL)]
+        if database.shared:
+            chores.append((lambda: node._follow(listener), 0.01))
+        tasks = [asyncio.create_task(node._repeat(*chore)) for chore in [*chores, (node.jobs.run, POLL)]]
+        try:
+            yield node
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            await engine.close()

@@ -1,0 +1,153 @@
+"""Transactions on SQLite or PostgreSQL. The rest of the store is written once, in the SQL that both take."""
+
+import logging
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Protocol
+
+from barcast.model.errors import BarcastError
+
+FORMAT = 1
+SCHEMAS = ("streams.sql", "snapshots.sql", "jobs.sql")
+log = logging.getLogger(__name__)
+
+
+class StoreError(BarcastError):
+    """The database failed. A write that raises this may or may not have been committed."""
+
+    def __init__(self, cause: object) -> None:
+        reason = str(cause).strip().partition("\n")[0]
+        super().__init__("storage_failed", f"The database failed ({reason}). It is safe to send this again.", 503)
+
+
+class Cursor(Protocol):
+    @property
+    def rowcount(self) -> int: ...
+    def fetchone(self) -> Any: ...
+    def fetchall(self) -> list[Any]: ...
+    def __iter__(self) -> Iterator[Any]: ...
+
+
+class Connection(Protocol):
+    """Parameters are written `?`."""
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ..., /) -> Cursor: ...
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> Cursor: ...
+    def close(self) -> None: ...
+
+
+class Database(ABC):
+    """Any thread may use it: each gets its own connection, and a new one after a failure."""
+
+    shared: bool  # whether other nodes may write too
+    skip_locked: str  # ends a SELECT that claims rows
+    _begin_read: str
+    _begin_write: str
+    _types: dict[str, str]
+    _failure: type[Exception]
+
+    def __init__(self) -> None:
+        self._local = threading.local()
+        self._connections: set[Connection] = set()
+
+    def read(self) -> AbstractContextManager[Connection]:
+        """A transaction that sees one moment."""
+        return self._transaction(self._begin_read, nullcontext())
+
+    def write(self) -> AbstractContextManager[Connection]:
+        """A transaction that is on disk when the block ends. Keep it to about 2 ms: live bars wait behind it."""
+        return self._transaction(self._begin_write, self._turn())
+
+    def notify(self, connection: Connection, topic: str) -> None:  # noqa: B027
+        """Wakes the other nodes once this transaction commits. They also poll, so a lost wake-up only delays them."""
+
+    def wait(self, seconds: float) -> set[str]:
+        """The topics that were notified, after waiting up to `seconds` for one. Give it a thread of its own."""
+        time.sleep(seconds)
+        return set()
+
+    def maintain(self) -> None:  # noqa: B027
+        """Housekeeping that must stay off the event loop. Call it often, and between the commits of a long write."""
+
+    def close(self) -> None:
+        while self._connections:
+            self._connections.pop().close()
+
+    @abstractmethod
+    def _connect(self) -> Connection: ...
+
+    def _turn(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def _lock_schema(self, connection: Connection) -> None:  # noqa: B027
+        pass
+
+    @contextmanager
+    def _connection(self) -> Iterator[Connection]:
+        connection: Connection | None = getattr(self._local, "connection", None)
+        try:
+            if connection is None:
+                connection = self._local.connection = self._connect()
+                self._connections.add(connection)
+            yield connection
+        except self._failure as error:
+            log.error("The database failed: %s", error)
+            if connection is not None:
+                self._local.connection = None
+                self._connections.discard(connection)
+                with suppress(self._failure):
+                    connection.close()
+            raise StoreError(error) from error
+
+    @contextmanager
+    def _transaction(self, begin: str, turn: AbstractContextManager[object]) -> Iterator[Connection]:
+        with turn, self._connection() as connection:
+            connection.execute(begin)
+            try:
+                yield connection
+            except self._failure:
+                raise
+            except BaseException:
+                connection.execute("ROLLBACK")
+                raise
+            connection.execute("COMMIT")
+
+    def _create(self) -> None:
+        with self.write() as connection:
+            self._lock_schema(connection)
+            connection.execute("CREATE TABLE IF NOT EXISTS meta (name TEXT PRIMARY KEY, value TEXT NOT NULL)")
+            found = connection.execute("SELECT value FROM meta WHERE name = 'format'").fetchone()
+            if found is None:
+                for name in SCHEMAS:
+                    for statement in files(__package__).joinpath(name).read_text().format(**self._types).split(";\n"):
+                        connection.execute(statement)
+                connection.execute("INSERT INTO meta VALUES ('format', ?)", (str(FORMAT),))
+            elif int(found[0]) > FORMAT:
+                raise BarcastError(
+                    "newer_database",
+                    f"This database has format {found[0]}, and this barcast reads up to {FORMAT}: upgrade barcast.",
+                )
+
+
+def open_database(location: Path | str) -> Database:
+    """Opens a SQLite file given as a Path, or a PostgreSQL URL given as text, and creates the tables it lacks."""
+    database: Database
+    if isinstance(location, Path):
+        from barcast.service.store.sqlite import Sqlite
+
+        database = Sqlite(location)
+    elif not location.startswith(("postgresql://", "postgres://")):
+        raise BarcastError("invalid_database", "The database must be a URL that starts with postgresql://.")
+    else:
+        try:
+            from barcast.service.store.postgres import Postgres
+        except ModuleNotFoundError as error:
+            raise BarcastError("missing_extra", "PostgreSQL needs an extra: pip install '.[postgres]'.") from error
+        database = Postgres(location)
+    database._create()
+    return database

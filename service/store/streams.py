@@ -1,0 +1,212 @@
+"""Reading streams: the truth that every forecast is rebuilt from."""
+
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from barcast.model.bars import BAR, NO_BARS, Bars, Series, parse_timeframe, timeframe_name
+from barcast.model.errors import BarcastError
+from barcast.model.features import DamagedCheckpoint, checkpoint_count
+from barcast.model.forecast import FORECAST, Forecasts
+from barcast.model.screen import last_of_each
+from barcast.model.settings import Settings
+from barcast.service.store.database import Connection, Database
+
+CHUNK = 1024  # bars; only a stream's newest chunk holds fewer
+BEGINNING, END = -(2**62), 2**62
+LONGEST_SYMBOL = 64
+DEFAULTS = Settings()
+
+Name: TypeAlias = tuple[str, int]  # a symbol, and a timeframe in seconds
+
+
+@lru_cache(maxsize=65_536)
+def stream_name(symbol: str, timeframe: str) -> Name:
+    if not 0 < len(symbol) <= LONGEST_SYMBOL or not symbol.isprintable():
+        raise BarcastError("invalid_symbol", f"A symbol is 1 to {LONGEST_SYMBOL} printable characters, such as EURUSD.")
+    return symbol, parse_timeframe(timeframe)
+
+
+def parse_name(text: str) -> Name:
+    """`BTC/USDT/5m` as a symbol and a timeframe."""
+    symbol, slash, timeframe = text.rpartition("/")
+    if not slash:
+        raise BarcastError("invalid_stream", f"{text[:80]!r} is not a stream: write SYMBOL/TIMEFRAME, like EURUSD/1h.")
+    return stream_name(symbol, timeframe)
+
+
+def label(name: Name) -> str:
+    return f"{name[0]}/{timeframe_name(name[1])}"
+
+
+def not_found(name: Name) -> BarcastError:
+    return BarcastError("unknown_stream", f"There is no stream {label(name)}: post a bar to start it.", 404)
+
+
+def is_sound(checkpoint: bytes) -> bool:
+    try:
+        checkpoint_count(checkpoint)
+    except DamagedCheckpoint:
+        return False
+    return True
+
+
+_settings = lru_cache(maxsize=1024)(Settings.model_validate_json)
+
+
+class Entry(NamedTuple):
+    """A stream's own row. One that does not exist yet has id 0."""
+
+    name: Name
+    id: int = 0
+    version: int = 0
+    layout: int = 0
+    bars: int = 0  # that it has had
+    newest: int | None = None
+    unfinished: bool = False
+    touched: float = 0.0
+    settings: Settings = DEFAULTS
+    origin_bars: int = 0  # of those, the ones that are no longer stored
+    origin_time: int = BEGINNING
+
+
+@dataclass(frozen=True)
+class Stored:
+    """One moment of a stream: its bars from the start of some chunk to the newest."""
+
+    entry: Entry
+    bars: Bars = field(default_factory=lambda: NO_BARS)
+    checkpoints: tuple[bytes, ...] = (b"",)  # before bars 0, CHUNK, 2 * CHUNK ..., as far as they are folded
+    earlier: int = 0  # how many bars it had before these
+    logged: int = 0  # rows in the log
+    unfolded: bytes = b""  # the issued forecasts in the log
+    last_issued: bytes = b""
+
+    @property
+    def series(self) -> Series:
+        return Series(label(self.entry.name), self.entry.name[1], self.bars, self.checkpoints[0])
+
+
+_ENTRIES = """
+    SELECT symbol, timeframe, id, version, layout, streams.bars, newest, unfinished, touched, settings,
+           origins.bars, first_time
+    FROM streams LEFT JOIN origins ON stream = id
+"""
+
+
+def _entry(row: Any) -> Entry:
+    origin = (0, BEGINNING) if row[10] is None else row[10:]
+    return Entry((row[0], row[1]), *row[2:7], bool(row[7]), row[8], _settings(row[9]), *origin)  # type: ignore[call-arg]
+
+
+def _find(connection: Connection, name: Name) -> Entry:
+    row = connection.execute(f"{_ENTRIES} WHERE symbol = ? AND timeframe = ?", name).fetchone()
+    return Entry(name) if row is None else _entry(row)
+
+
+def _existing(connection: Connection, name: Name) -> Entry:
+    if not (entry := _find(connection, name)).id:
+        raise not_found(name)
+    return entry
+
+
+def _records(blobs: list[bytes], dtype: np.dtype[np.void]) -> np.typing.NDArray[np.void]:
+    """Records in the order of their times. Of two with one time, the later counts."""
+    records = np.frombuffer(b"".join(blobs), dtype)
+    times = records["time"]
+    return records if (times[1:] > times[:-1]).all() else records[last_of_each(times)]
+
+
+def _between(records: np.typing.NDArray[np.void], start: int, end: int, limit: int) -> np.typing.NDArray[np.void]:
+    times = records["time"]
+    return records[np.searchsorted(times, start) : np.searchsorted(times, end, "right")][-limit:]
+
+
+class Streams:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+
+    def entry(self, name: Name) -> Entry:
+        with self.database.read() as connection:
+            return _existing(connection, name)
+
+    def entries(self, touched_after: float = -1.0) -> list[Entry]:
+        with self.database.read() as connection:
+            rows = connection.execute(f"{_ENTRIES} WHERE touched > ?", (touched_after,)).fetchall()
+        return sorted(map(_entry, rows), key=lambda entry: entry.name)
+
+    def read(self, name: Name, *, since: int = BEGINNING, context: int = 0) -> Stored:
+        """The bars from `since` on, and at least `context` before them. By default, the whole stream."""
+        with self.database.read() as connection:
+            entry = _find(connection, name)
+            if not entry.id:
+                return Stored(entry)
+            chunks = connection.execute(
+                """SELECT earlier, checkpoint, bars FROM chunks JOIN blobs ON id = blob
+                   WHERE stream = ? AND first_time >= ? ORDER BY first_time""",
+                (entry.id, _cut(connection, entry.id, since, context)),
+            ).fetchall()
+            log = _log(connection, entry.id)
+            unfolded = b"".join(issued for _, issued in log if issued)
+            last_issued = unfolded[-FORECAST.itemsize :] or _last_folded(connection, entry.id)
+            earlier, checkpoints = chunks[0][0] if chunks else entry.origin_bars, [row[1] for row in chunks]
+            if earlier == entry.origin_bars:
+                origin = connection.execute("SELECT checkpoint FROM origins WHERE stream = ?", (entry.id,)).fetchone()
+                checkpoints[:1] = [origin[0] if origin else b""]
+        bars = _records([row[2] for row in chunks] + [row[0] for row in log], BAR)
+        return Stored(entry, bars, tuple(checkpoints), earlier, len(log), unfolded, last_issued)
+
+    def bars(self, name: Name, start: int = BEGINNING, end: int = END, limit: int = END) -> tuple[Entry, Bars]:
+        """The newest `limit` bars from `start` to `end`, both included, oldest first."""
+        with self.database.read() as connection:
+            entry = _existing(connection, name)
+            first = max(_cut(connection, entry.id, start, 0), _cut(connection, entry.id, end, limit))
+            chunks = connection.execute(
+                """SELECT bars FROM chunks JOIN blobs ON id = blob
+                   WHERE stream = ? AND first_time BETWEEN ? AND ? ORDER BY first_time""",
+                (entry.id, first, end),
+            ).fetchall()
+            log = _log(connection, entry.id)
+        return entry, _between(_records([row[0] for row in chunks + log], BAR), start, end, limit)
+
+    def forecasts(self, name: Name, start: int = BEGINNING, end: int = END, limit: int = END) -> Forecasts:
+        """The newest `limit` issued forecasts from `start` to `end`, both included, oldest first."""
+        with self.database.read() as connection:
+            entry = _existing(connection, name)
+            blobs, before = [issued for _, issued in _log(connection, entry.id) if issued], END
+            while len(found := _between(_records(blobs, FORECAST), start, end, limit)) < limit:
+                rows = connection.execute(
+                    """SELECT layout, records FROM issued
+                       WHERE stream = ? AND layout < ? AND last_time >= ? AND first_time <= ?
+                       ORDER BY layout DESC LIMIT ?""",
+                    (entry.id, before, start, end, 8 + len(blobs)),
+                ).fetchall()
+                if not rows:
+                    break
+                before, blobs = rows[-1][0], [row[1] for row in reversed(rows)] + blobs
+        return found
+
+
+def _log(connection: Connection, stream: int) -> list[tuple[bytes, bytes | None]]:
+    return connection.execute("SELECT bars, issued FROM log WHERE stream = ? ORDER BY version", (stream,)).fetchall()
+
+
+def _last_folded(connection: Connection, stream: int) -> bytes:
+    row = connection.execute("SELECT records FROM issued WHERE stream = ? ORDER BY layout DESC LIMIT 1", (stream,))
+    return b"".join(records[-FORECAST.itemsize :] for (records,) in row.fetchall())
+
+
+def _cut(connection: Connection, stream: int, since: int, context: int) -> int:
+    """The first time of the newest chunk that starts at least `context` bars before `since`."""
+    rows = connection.execute(
+        "SELECT first_time, size FROM chunks WHERE stream = ? AND first_time <= ? ORDER BY first_time DESC LIMIT ?",
+        (stream, since, context // CHUNK + 2),
+    ).fetchall()
+    for index, (first_time, size) in enumerate(rows):
+        if index or since == END:
+            context -= size
+        if context <= 0:
+            return int(first_time)
+    return BEGINNING

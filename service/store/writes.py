@@ -1,0 +1,253 @@
+"""Changing streams. Every write is conditional on the version that it was planned from."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from barcast.model.bars import Bars
+from barcast.model.errors import BarcastError
+from barcast.model.forecast import FORECAST
+from barcast.model.settings import Settings
+from barcast.service.store.database import Connection, Database
+from barcast.service.store.streams import BEGINNING, CHUNK, DEFAULTS, Entry, Name, Stored, is_sound
+
+BLOBS_A_COMMIT = 4
+ABANDONED_AFTER = 3600  # seconds for which a blob may wait to be published
+
+
+class Conflict(Exception):
+    """The stream changed after it was read: read it and plan again."""
+
+
+class Append(NamedTuple):
+    """Live bars for the log. With no bars and no settings it only checks that the version is still current."""
+
+    id: int
+    version: int
+    name: Name
+    bars: bytes
+    issued: bytes | None
+    total: int
+    newest: int | None
+    unfinished: bool
+    settings: Settings | None
+
+
+@dataclass
+class Rewrite:
+    """A stream's new bars from the start of a chunk on. It also folds the log, so they must include the log's."""
+
+    stored: Stored
+    bars: Bars
+    earlier: int
+    checkpoints: Sequence[bytes]  # before each CHUNK of the bars
+    unfinished: bool
+    settings: Settings
+    issued: bytes = b""
+    changes: bool = True  # False for a fold, which live bars may overtake
+    resets_origin: bool = False  # the first checkpoint becomes the origin, and every older bar goes
+    blobs: list[int] = field(default_factory=list)
+
+
+class Writes:
+    def __init__(self, database: Database, *, max_streams: int, retain_bars: int | None = None) -> None:
+        self.database, self.max_streams, self.retain_bars = database, max_streams, retain_bars
+
+    def append(self, appends: Sequence[Append]) -> list[int | Exception]:
+        """Commits what it can in one transaction. For each: the stream's id, or why it was left out."""
+        outcomes: dict[Name, int | Exception] = {}
+        while todo := sorted(each for each in appends if each.name not in outcomes):  # one order, so no deadlock
+            try:
+                with self.database.write() as connection:
+                    done = self._append(connection, todo)
+                outcomes |= done
+            except Conflict:
+                with self.database.read() as connection:
+                    outcomes |= {each.name: Conflict() for each in todo if each.id and _is_stale(connection, each)}
+        return [outcomes[each.name] for each in appends]
+
+    def _append(self, connection: Connection, appends: list[Append]) -> dict[Name, int | Exception]:
+        outcomes: dict[Name, int | Exception] = {}
+        now, room = time.time(), None
+        updates, logged = [], []
+        for each in appends:
+            stream, version, name, bars, issued, total, newest, unfinished, settings = each
+            if not stream:
+                room = self._room(connection) if room is None else room - 1
+                try:
+                    stream = self._create(connection, name, room)
+                except (Conflict, BarcastError) as refusal:
+                    outcomes[name] = refusal
+                    continue
+            outcomes[name] = stream
+            if bars or settings:
+                updates.append((total, newest, int(unfinished), now, _json(settings), stream, version))
+            elif _is_stale(connection, each):
+                outcomes[name] = Conflict()
+            if bars:
+                logged.append((stream, version + 1, bars, issued))
+        if updates:
+            updated = connection.executemany(
+                """UPDATE streams SET version = version + 1, bars = ?, newest = ?, unfinished = ?, touched = ?,
+                   settings = COALESCE(?, settings) WHERE id = ? AND version = ?""",
+                updates,
+            )
+            if updated.rowcount != len(updates):
+                raise Conflict
+            connection.executemany("INSERT INTO log VALUES (?, ?, ?, ?)", logged)
+            self.database.notify(connection, "streams")
+        return outcomes
+
+    def _room(self, connection: Connection) -> int:
+        return self.max_streams - int(connection.execute("SELECT COUNT(*) FROM streams").fetchone()[0])
+
+    def _create(self, connection: Connection, name: Name, room: int) -> int:
+        if room <= 0:
+            message = (
+                f"This server holds its limit of {self.max_streams:,} streams: delete some, or raise --max-streams."
+            )
+            raise BarcastError("too_many_streams", message, 409)
+        created = connection.execute(
+            "INSERT INTO streams (symbol, timeframe, settings) VALUES (?, ?, ?) ON CONFLICT DO NOTHING RETURNING id",
+            (*name, _json(DEFAULTS)),
+        ).fetchall()
+        if not created:
+            raise Conflict
+        return int(created[0][0])
+
+    def rewrite(self, rewrites: Sequence[Rewrite], also: Callable[[Connection], None] | None = None) -> list[int]:
+        """Stores the bars in small commits, then publishes them all in one, in which `also` runs. Gives the ids."""
+        pieces = [(each, index) for each in rewrites for index in range(-(-len(each.bars) // CHUNK))]
+        try:
+            while len(pieces) > BLOBS_A_COMMIT:
+                with self.database.write() as connection:
+                    _stage(connection, pieces[:BLOBS_A_COMMIT])
+                del pieces[:BLOBS_A_COMMIT]
+                if len(pieces) % (8 * BLOBS_A_COMMIT) < BLOBS_A_COMMIT:
+                    self.database.maintain()
+            with self.database.write() as connection:
+                _stage(connection, pieces)
+                retired: list[int] = []
+                ids = [self._publish(connection, each, retired) for each in rewrites]
+                _drop_blobs(connection, retired[:BLOBS_A_COMMIT])
+                if also:
+                    also(connection)
+        except (Conflict, BarcastError):
+            self._discard([blob for each in rewrites for blob in each.blobs])
+            raise
+        self._discard(retired[BLOBS_A_COMMIT:])
+        return ids
+
+    def _publish(self, connection: Connection, rewrite: Rewrite, retired: list[int]) -> int:
+        entry, bars, earlier = rewrite.stored.entry, rewrite.bars, rewrite.earlier
+        stream = entry.id or self._create(connection, entry.name, self._room(connection))
+        claim = "UPDATE streams SET layout = layout + 1 WHERE id = ? AND layout = ?"
+        if not connection.execute(claim, (stream, entry.layout)).rowcount:
+            raise Conflict
+        if rewrite.changes:
+            newest = int(bars["time"][-1]) if len(bars) else None
+            values = earlier + len(bars), newest, int(rewrite.unfinished), time.time(), _json(rewrite.settings)
+            updated = connection.execute(
+                """UPDATE streams SET version = version + 1, bars = ?, newest = ?, unfinished = ?, touched = ?,
+                   settings = ? WHERE id = ? AND version = ?""",
+                (*values, stream, entry.version),
+            )
+            if not updated.rowcount:
+                raise Conflict
+            self.database.notify(connection, "streams")
+        retired += _drop_chunks(connection, stream, "earlier >= ?", 0 if rewrite.resets_origin else earlier)
+        connection.execute("DELETE FROM log WHERE stream = ? AND version <= ?", (stream, entry.version))
+        firsts = enumerate(zip(bars["time"][::CHUNK].tolist(), rewrite.blobs, strict=True))
+        connection.executemany(
+            "INSERT INTO chunks VALUES (?, ?, ?, ?, ?)",
+            [(stream, at, earlier + n * CHUNK, min(CHUNK, len(bars) - n * CHUNK), blob) for n, (at, blob) in firsts],
+        )
+        if records := rewrite.stored.unfolded + rewrite.issued:
+            times = np.frombuffer(records, FORECAST)["time"]
+            row = stream, entry.layout, int(times[0]), int(times[-1]), records
+            connection.execute("INSERT INTO issued VALUES (?, ?, ?, ?, ?)", row)
+        if rewrite.resets_origin:
+            _set_origin(
+                connection, stream, int(bars["time"][0]) if earlier else BEGINNING, earlier, rewrite.checkpoints[0]
+            )
+        if self.retain_bars:
+            retired += _trim(connection, stream, earlier + len(bars) - self.retain_bars)
+        return stream
+
+    def delete(self, entry: Entry) -> None:
+        with self.database.write() as connection:
+            connection.execute("DELETE FROM streams WHERE id = ?", (entry.id,))
+            retired = _drop_chunks(connection, entry.id, "earlier >= ?", 0)
+            for table in ("origins", "log", "issued"):
+                connection.execute(f"DELETE FROM {table} WHERE stream = ?", (entry.id,))
+        self._discard(retired)
+
+    def sweep(self) -> None:
+        """Removes the blobs of writes that were cut short."""
+        with self.database.read() as connection:
+            loose = connection.execute(
+                """SELECT id FROM (SELECT id FROM blobs EXCEPT SELECT blob FROM chunks) AS loose
+                   JOIN blobs USING (id) WHERE created < ?""",
+                (time.time() - ABANDONED_AFTER,),
+            ).fetchall()
+        self._discard([blob for (blob,) in loose])
+
+    def _discard(self, blobs: list[int]) -> None:
+        """Frees space, if it can: `sweep` finds what is left."""
+        try:
+            for start in range(0, len(blobs), 4 * BLOBS_A_COMMIT):
+                with self.database.write() as connection:
+                    _drop_blobs(connection, blobs[start : start + 4 * BLOBS_A_COMMIT])
+        except BarcastError:
+            return
+
+
+def _json(settings: Settings | None) -> str | None:
+    return None if settings is None else settings.model_dump_json()
+
+
+def _is_stale(connection: Connection, append: Append) -> bool:
+    current = connection.execute("SELECT 1 FROM streams WHERE id = ? AND version = ?", (append.id, append.version))
+    return not current.fetchall()
+
+
+def _stage(connection: Connection, pieces: list[tuple[Rewrite, int]]) -> None:
+    for rewrite, index in pieces:
+        row = time.time(), rewrite.checkpoints[index], rewrite.bars[index * CHUNK : (index + 1) * CHUNK].tobytes()
+        staged = connection.execute("INSERT INTO blobs (created, checkpoint, bars) VALUES (?, ?, ?) RETURNING id", row)
+        rewrite.blobs.append(staged.fetchall()[0][0])
+
+
+def _drop_chunks(connection: Connection, stream: int, condition: str, value: int) -> list[int]:
+    dropped = connection.execute(f"DELETE FROM chunks WHERE stream = ? AND {condition} RETURNING blob", (stream, value))
+    return [blob for (blob,) in dropped.fetchall()]
+
+
+def _drop_blobs(connection: Connection, blobs: list[int]) -> None:
+    unused = "DELETE FROM blobs WHERE id = ? AND NOT EXISTS (SELECT 1 FROM chunks WHERE blob = blobs.id)"
+    connection.executemany(unused, [(blob,) for blob in blobs])
+
+
+def _set_origin(connection: Connection, stream: int, first_time: int, bars: int, checkpoint: bytes) -> None:
+    connection.execute("DELETE FROM origins WHERE stream = ?", (stream,))
+    if bars:
+        connection.execute("INSERT INTO origins VALUES (?, ?, ?, ?)", (stream, first_time, bars, checkpoint))
+
+
+def _trim(connection: Connection, stream: int, spare: int) -> list[int]:
+    """Drops the whole chunks among the first `spare` bars, and their forecasts. Later forecasts do not change."""
+    first = connection.execute(
+        """SELECT first_time, earlier, checkpoint FROM chunks JOIN blobs ON id = blob
+           WHERE stream = ? AND earlier <= ? ORDER BY first_time DESC LIMIT 1""",
+        (stream, spare),
+    ).fetchall()
+    if not first or not is_sound(first[0][2]):  # an origin cannot be rebuilt, so never make one of a damaged checkpoint
+        return []
+    if not (retired := _drop_chunks(connection, stream, "first_time < ?", first[0][0])):
+        return []
+    _set_origin(connection, stream, *first[0])
+    connection.execute("DELETE FROM issued WHERE stream = ? AND last_time < ?", (stream, first[0][0]))
+    return retired

@@ -1,0 +1,129 @@
+"""Options that several commands share, and the reading of a history file under them."""
+
+import functools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import click
+from click.core import ParameterSource
+
+from barcast.model.errors import BarcastError
+
+if TYPE_CHECKING:
+    from barcast.model.bars import Series
+    from barcast.model.settings import Settings
+    from barcast.model.snapshot import Snapshot
+
+Command = Callable[..., Any]
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
+
+snapshot_option = click.option("--snapshot", type=FILE, help="The model's file.  [default: the bundled model]")
+device_option = click.option("--device", default="auto", help="auto, cpu, gpu, or part of an OpenCL device's name.")
+url_option = click.option("--url", default="http://127.0.0.1:8000", help="The server.")
+api_key_option = click.option("--api-key", help="The server's key, if it has one. A feed key is enough.")
+
+_SETTINGS = (
+    click.option("--timezone", default="UTC", help="The zone of times with no offset, such as America/New_York+7."),
+    click.option("--cost-bps", default=10.0, help="The round-trip cost that a signal must clear."),
+    click.option("--horizon", default=4, help="The horizon that the signal trades: 1, 4 or 16 bars."),
+    click.option("--long-only/--no-long-only", help="Let `sell` only close."),
+)
+_READING = (
+    click.option("--timeframe", help="Such as 5m, 1h or H1.  [default: inferred]"),
+    click.option("--time-format", help="dmy, mdy, ymd, a pattern such as %d/%m/%Y, s, ms, us, ns or excel."),
+    click.option("--columns", help="In order (time,open,high,low,close,_,volume) or by heading (close=Last)."),
+    click.option("--decimal", type=click.Choice(["point", "comma"]), help="The decimal mark.  [default: inferred]"),
+    click.option("--check-spacing/--no-check-spacing", default=True, help="Refuse bars that belie the timeframe."),
+)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a history file, and the settings of its stream."""
+
+    settings: "Settings"
+    timeframe: str | None = None
+    time_format: str | None = None
+    columns: str | None = None
+    decimal: Literal["point", "comma"] | None = None
+    check_spacing: bool = True
+
+
+def settings_options(command: Command) -> Command:
+    """Adds a stream's settings as options, and passes them as `settings`. Those the user gave are its fields set."""
+
+    @functools.wraps(command)
+    def with_settings(**options: Any) -> Any:
+        from pydantic import ValidationError
+
+        from barcast.model.settings import Settings
+
+        source = click.get_current_context().get_parameter_source
+        values = {name: options.pop(name) for name in Settings.model_fields}
+        try:
+            settings = Settings(**{name: values[name] for name in values if source(name) != ParameterSource.DEFAULT})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            option = "--" + str(problem["loc"][0]).replace("_", "-")
+            raise click.BadParameter(problem["msg"].removeprefix("Value error, "), param_hint=option) from error
+        return command(settings=settings, **options)
+
+    return _with_options(with_settings, _SETTINGS)
+
+
+def reading_options(command: Command) -> Command:
+    """Adds the options for reading a file and for its stream's settings, and passes them as `reading`."""
+
+    @functools.wraps(command)
+    def with_reading(**options: Any) -> Any:
+        return command(reading=Reading(**{name: options.pop(name) for name in Reading.__annotations__}), **options)
+
+    return _with_options(settings_options(with_reading), _READING)
+
+
+def _with_options(command: Command, options: tuple[Callable[[Command], Command], ...]) -> Command:
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def load_snapshot(path: Path | None) -> "Snapshot":
+    """The snapshot that `--snapshot` names."""
+    from barcast.model import snapshot
+
+    return snapshot.bundled() if path is None else snapshot.load(path, streams=False)
+
+
+def load_series(path: Path, reading: Reading) -> "Series":
+    """A file's valid, closed bars, named by the file's own symbol or else after it. Says what was left out."""
+    from barcast.model import screen
+    from barcast.model.bars import Series, iso, parse_timeframe
+    from barcast.service import files
+
+    options = files.ReadOptions(reading.settings.timezone, reading.time_format, reading.columns, reading.decimal)
+    try:
+        table = files.read_one(path.read_bytes(), options)
+        timeframe = (
+            parse_timeframe(reading.timeframe) if reading.timeframe else screen.infer_timeframe(table.bars["time"])
+        )
+        kept = screen.screen(
+            table.bars, timeframe, strict=False, lines=table.lines, check_spacing=reading.check_spacing
+        )
+    except BarcastError as error:
+        raise BarcastError(error.code, f"{path}: {error}", error.status) from error
+
+    bars = kept.bars
+    if skipped := table.unreadable + kept.skipped:
+        problems = "".join(f"\n  {problem}" for problem in [*table.problems, *kept.problems][: screen.NAMED_PROBLEMS])
+        click.echo(f"{path}: skipped {skipped:,} of {table.unreadable + len(table.bars):,} rows.{problems}", err=True)
+    if len(bars) and (table.unfinished or screen.is_running(int(bars["time"][-1]), timeframe, time.time())):
+        click.echo(f"{path}: left out the unfinished bar of {iso(bars['time'][-1])}.", err=True)
+        bars = bars[:-1]
+    if not len(bars):
+        raise BarcastError("no_bars", f"{path} holds no valid, closed bar.")
+    return Series(table.symbol or Path(path.name.removesuffix(".gz")).stem, timeframe, bars)

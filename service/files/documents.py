@@ -1,0 +1,175 @@
+"""JSON: find the collections of bars in a document, whichever way round they are laid out."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import polars as pl
+import pydantic_core
+
+from barcast.service.files import vocabulary
+from barcast.service.files.types import MAX_COLUMNS, MAX_ROWS, MAX_SYMBOLS, Grid, require_at_most, unreadable
+
+START = re.compile(rb'\s*(\{\s*["}]|\[\s*[\[\]{"\d])')
+SYMBOL_KEYS = ("symbol", "ticker", "instrument", "2. Symbol")
+HEADING_KEYS = ("columns", "column_names", "fields")
+# Keys that are no symbol, though bars stand under them.
+CONTAINER = re.compile(
+    r"(?i)data|dataset|bars|candles|results?|values|list|items|klines?|ohlcv?|historical|history|prices|rows|quotes"
+)
+LEAST_CELLS = 5
+
+
+def grids(text: bytes) -> list[Grid]:
+    """Every collection of bars in a JSON document, or in JSON lines."""
+    found = []
+    for grid in _search(_parse(text), None):
+        found.append(grid)
+        require_at_most(MAX_SYMBOLS, len(found), "collections of bars")
+    if not found:
+        raise unreadable(
+            "The JSON holds no bars. A bar is an object or an array with a time, an open, a high, a low and a close. "
+            f"It begins {text[:120].decode(errors='replace')!r}."
+        )
+    return found
+
+
+def _parse(text: bytes) -> Any:
+    try:
+        return pydantic_core.from_json(text)
+    except ValueError as error:
+        if not str(error).startswith("trailing characters"):
+            raise unreadable(f"The JSON is damaged or cut short: {error}.") from error
+    try:
+        return pydantic_core.from_json(b"[%b]" % b",\n".join(line for line in text.splitlines() if line.strip()))
+    except ValueError as error:
+        raise unreadable(f"The JSON lines are damaged or cut short: {error}.") from error
+
+
+def _search(node: Any, symbol: str | None, headings: Sequence[str] = ()) -> Iterator[Grid]:
+    if isinstance(node, list):
+        yield from _search_list([item for item in node if item is not None], symbol, headings)
+    elif isinstance(node, dict):
+        yield from _search_object(node, _symbol(node) or symbol)
+
+
+def _search_list(items: list[Any], symbol: str | None, headings: Sequence[str]) -> Iterator[Grid]:
+    first = items[0] if items else None
+    if isinstance(first, dict) and _is_record(first):
+        yield _records(items, symbol)
+    elif isinstance(first, list) and len(first) >= LEAST_CELLS and all(map(_is_scalar, first)):
+        if all(isinstance(cell, str) for cell in first) and vocabulary.roles_in(first):
+            headings, items = first, items[1:]
+        rows = [item for item in items if isinstance(item, list)]
+        require_at_most(10 * MAX_ROWS, len(first) * len(rows), "values")
+        columns = [[row[at] if at < len(row) else None for row in rows] for at in range(len(first))]
+        yield _grid(headings if len(headings) == len(columns) else (), columns, symbol)
+    elif not _is_scalar(first):
+        for item in items:
+            yield from _search(item, symbol)
+
+
+def _search_object(node: dict[str, Any], symbol: str | None) -> Iterator[Grid]:
+    values = list(node.values())
+    headings = next((node[key] for key in HEADING_KEYS if _is_list_of(node.get(key), str)), [])
+    columns = _columns(node)
+    if _names_bars(list(columns)) and any(vocabulary.meaning(name)[0] == "time" for name in columns):
+        longest = max(map(len, columns.values()))
+        whole = {name: column for name, column in columns.items() if len(column) == longest}
+        yield _grid(list(whole), list(whole.values()), symbol)
+    elif _names_bars(list(node)) and all(isinstance(value, dict) for value in values):  # {"open": {time: price}}
+        index = list(values[0])
+        yield _grid(["index", *node], [index, *([column.get(key) for key in index] for column in values)], symbol)
+    elif _is_keyed_by_time(node):
+        yield _records([{"index": key, **value} for key, value in node.items()], symbol)
+    elif headings and _is_list_of(node.get("data"), list) and isinstance(node.get("index"), list):  # pandas' "split"
+        rows = [[key, *row] for key, row in zip(node["index"], node["data"], strict=False)]
+        yield from _search(rows, symbol, ["index", *headings])
+    elif _is_record(node) and any(vocabulary.meaning(key)[0] == "time" for key in node):
+        yield _records([node], symbol)
+    else:
+        for key, value in node.items():
+            is_symbol = " " not in key and not CONTAINER.fullmatch(key)
+            yield from _search(value, symbol or (key if is_symbol else None), headings)
+
+
+def _symbol(node: dict[str, Any]) -> str | None:
+    """The symbol that an object, or its metadata, gives for the bars in it."""
+    for holder in (node, node.get("meta"), node.get("Meta Data")):
+        for key in SYMBOL_KEYS:
+            if isinstance(holder, dict) and isinstance(holder.get(key), str):
+                return str(holder[key])
+    return None
+
+
+def _is_scalar(value: Any) -> bool:
+    return not isinstance(value, list | dict)
+
+
+def _is_list_of(value: Any, kind: type) -> bool:
+    return isinstance(value, list) and all(isinstance(item, kind) for item in value)
+
+
+def _names_bars(keys: list[str]) -> bool:
+    return len(vocabulary.roles_in(keys[:MAX_COLUMNS])) >= 3
+
+
+def _is_record(node: dict[str, Any]) -> bool:
+    """Whether an object is one bar. Its keys may be unknown, for `columns` to name."""
+    flat = _flat(node)
+    if any(isinstance(value, list) and value and not _is_scalar(value[0]) for value in node.values()):
+        return False
+    is_plain = len(node) >= LEAST_CELLS and all(map(_is_scalar, node.values()))
+    return _names_bars(list(flat)) or (is_plain and sum(isinstance(value, int | float) for value in flat.values()) >= 4)
+
+
+def _is_keyed_by_time(node: dict[str, Any]) -> bool:
+    return (
+        bool(node)
+        and all(isinstance(value, dict) and re.match(r"-?\d{9}|\d{4}-\d\d-", key) for key, value in node.items())
+        and _is_record(next(iter(node.values())))
+    )
+
+
+def _flat(record: dict[str, Any]) -> dict[str, Any]:
+    """A record's plain values, with those one level down named as `mid o`."""
+    flat = {}
+    for key, value in record.items():
+        if isinstance(value, dict):
+            flat.update({f"{key} {inner}": cell for inner, cell in value.items() if _is_scalar(cell)})
+        elif not isinstance(value, list):
+            flat[key] = value
+    return flat
+
+
+def _columns(node: dict[str, Any]) -> dict[str, list[Any]]:
+    """An object's lists of plain values. Yahoo's charts keep the prices' lists further down than the times'."""
+    columns = {key: value for key, value in node.items() if isinstance(value, list) and value and _is_scalar(value[0])}
+    match node:
+        case {"indicators": {"quote": [dict() as quote]}}:
+            return columns | _columns(quote)
+    return columns
+
+
+def _records(items: list[Any], symbol: str | None) -> Grid:
+    records = [item for item in items if isinstance(item, dict)]
+    if any(isinstance(value, dict) for value in records[0].values()):
+        records = [_flat(record) for record in records]
+    names = list(dict.fromkeys(key for record in records for key in record))
+    require_at_most(MAX_COLUMNS, len(names), "columns")
+    require_at_most(10 * MAX_ROWS, len(names) * len(records), "values")
+    return _grid(names, [[record.get(name) for record in records] for name in names], symbol)
+
+
+def _grid(names: Sequence[str], columns: Sequence[Sequence[Any]], symbol: str | None) -> Grid:
+    require_at_most(MAX_COLUMNS, len(columns), "columns")
+    require_at_most(MAX_ROWS, len(columns[0]), "rows")
+    frame = pl.DataFrame([_series(str(index), column) for index, column in enumerate(columns)])
+    return Grid.of(names, frame, symbol=symbol)
+
+
+def _series(name: str, values: Sequence[Any]) -> pl.Series:
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds <= {int, float}:
+        return pl.Series(name, values, pl.Float64 if float in kinds else pl.Int64, strict=False)
+    return pl.Series(name, values if kinds == {str} else [None if v is None else str(v) for v in values], pl.String)

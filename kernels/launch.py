@@ -52,6 +52,14 @@ class Queue:
         self.write(buffer, array)
         return buffer
 
+    def lend(self, array: NDArray[Any]) -> Buffer:
+        """As `upload`, but with no copy where none is needed: kernels only read it, and the host leaves it alone."""
+        if not self.device.shares_memory or not array.size:
+            return self.upload(array)
+        self._checked(array.nbytes)
+        flags = cl.mem_flags.USE_HOST_PTR | cl.mem_flags.READ_ONLY
+        return cl.Buffer(self.device.context, flags, hostbuf=np.ascontiguousarray(array))
+
     def write(self, buffer: Buffer, array: NDArray[Any], offset: int = 0) -> None:
         """Copy to the device, `offset` bytes in, after all earlier work. Waits."""
         if array.size:

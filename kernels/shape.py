@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[np.float32]
 Weights: TypeAlias = dict[str, Floats]
 
+NORM_EPSILON = 1e-6
+"""Added to the variance in a norm, where the book would divide a constant vector by zero."""
+
 
 @dataclass(frozen=True)
 class Shape:

@@ -1,0 +1,136 @@
+// The primitives on a CPU. A crew is one work-item, which owns its tile: explicit vectors, and no barriers.
+
+#define JOIN_(a, b) a##b
+#define JOIN(a, b) JOIN_(a, b)
+typedef JOIN(float, LANES) vec;
+typedef JOIN(int, LANES) ivec;
+typedef vec unaligned __attribute__((aligned(4)));
+#define as_vec JOIN(as_float, LANES)
+#define as_ivec JOIN(as_int, LANES)
+
+// The hint keeps Intel's compiler from vectorising across work-items as well.
+#define KERNEL kernel __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(vec))) void
+typedef int Crew;
+#define GATHER(crew) const Crew crew = 0
+#define SYNC
+
+#define EACH(row, rows, column, columns, step) \
+    for (int row = 0; row < (rows); row++)     \
+        for (int column = 0; column < (columns); column += (step))
+#define EACH_TEAM(item, items) for (int item = 0; item < (items); item++)
+#define ACROSS(index, first, end, step) for (int index = (first); index < (end); index += (step))
+#define LEADS true
+
+INLINE vec load(global const float *at) { return *(global const unaligned *)at; }
+INLINE void store(Floats at, vec value) { *(global unaligned *)at = value; }
+
+// Unlike fmax, this is one instruction.
+#define LARGER(a, b) ((a) > (b) ? (a) : (b))
+#define ADDED(a, b) ((a) + (b))
+#define FOLD4(v, op) op(op((v).s0, (v).s2), op((v).s1, (v).s3))
+#define FOLD8(v, op) FOLD4(op((v).lo, (v).hi), op)
+#define FOLD16(v, op) FOLD8(op((v).lo, (v).hi), op)
+
+INLINE float lane_sum(vec value) { return JOIN(FOLD, LANES)(value, ADDED); }
+INLINE float lane_max(vec value) { return JOIN(FOLD, LANES)(value, LARGER); }
+INLINE vec team_sum(Crew crew, vec value) { return value; }
+INLINE vec team_max(Crew crew, vec value) { return value; }
+INLINE float crew_sum(Crew crew, vec value) { return lane_sum(value); }
+
+INLINE ivec lane_numbers(void) {
+    const int numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return JOIN(vload, LANES)(0, numbers);
+}
+
+// Lane i of the result is the sum of parts[i].
+INLINE vec lane_sums(vec *parts) {
+#pragma unroll
+    for (int count = LANES / 2; count; count /= 2)
+#pragma unroll
+        for (int i = 0; i < count; i++) {
+            const vec a = parts[2 * i], b = parts[2 * i + 1];
+            parts[i] = (vec)(a.even, b.even) + (vec)(a.odd, b.odd);
+        }
+    return parts[0];
+}
+
+// Turns a square of LANES rows about its diagonal.
+INLINE void turn(vec *rows) {
+#pragma unroll
+    for (int round = 1; round < LANES; round *= 2) {
+        vec turned[LANES];
+#pragma unroll
+        for (int i = 0; i < LANES / 2; i++) {
+            turned[i] = (vec)(rows[2 * i].even, rows[2 * i + 1].even);
+            turned[i + LANES / 2] = (vec)(rows[2 * i].odd, rows[2 * i + 1].odd);
+        }
+#pragma unroll
+        for (int i = 0; i < LANES; i++) rows[i] = turned[i];
+    }
+}
+
+// Within 3e-7 of exp, and exactly 0 below -88. NaN stays NaN.
+INLINE vec exponential(vec x) {
+    // Adding this rounds to an integer, and leaves the biased exponent in the low bits.
+    const float rounder = 12582912.0f + 127.0f;
+    vec power = x * M_LOG2E_F;
+    power = power < -127.0f ? (vec)(-127.0f) : power;
+    power = power > 126.0f ? (vec)(126.0f) : power;
+    const vec rounded = power + rounder, f = power - (rounded - rounder);
+    const vec series = ((((1.3276472e-3f * f + 9.6755413e-3f) * f + 5.5507133e-2f) * f + 0.24022120f) * f + 0.69314697f) * f + 1.0f;
+    return series * as_vec(as_ivec(rounded) << 23);
+}
+
+#define ACCUMULATORS (6 * PANEL / LANES)
+
+// One block of a product, held in registers: `rows` by `vectors`, from row m and column n on.
+INLINE void multiply_block(Product p, int m, int n, const int rows, const int vectors) {
+    vec sums[ACCUMULATORS];
+    Floats left = p.left.at + m * p.left.down, right = cell(p.right, 0, n);
+    const Matrix start = {cell(p.start, m, n), p.start.down, 1, p.start.panel, 0};
+    const Matrix out = {cell(p.out, m, n), p.out.down, 1, p.out.panel, 0};
+#pragma unroll
+    for (int i = 0; i < rows * vectors; i++) sums[i] = p.adds ? load(cell(start, i / vectors, i % vectors * LANES)) : 0.0f;
+#pragma unroll 2
+    for (int k = 0; k < p.depth; k++, left += p.left.across, right += p.right.down) {
+        const Matrix row = {right, 0, 1, p.right.panel, 0};
+#pragma unroll
+        for (int i = 0; i < rows * vectors; i++)
+            sums[i] += left[i / vectors * p.left.down] * load(cell(row, 0, i % vectors * LANES));
+    }
+#pragma unroll
+    for (int i = 0; i < rows * vectors; i++) store(cell(out, i / vectors, i % vectors * LANES), sums[i]);
+}
+
+#define SHORT_BLOCK 4  // rows; any fewer go one at a time, across LONE_VECTORS vectors
+#define LONE_VECTORS 8
+
+// The rows that fit in blocks, for one panel of columns.
+INLINE void multiply_panel(Product p, int n, const int vectors, const int tall) {
+    int m = 0;
+#pragma nounroll
+    for (; m + tall <= p.rows; m += tall) multiply_block(p, m, n, tall, vectors);
+#pragma nounroll
+    for (; m + SHORT_BLOCK <= p.rows; m += SHORT_BLOCK) multiply_block(p, m, n, SHORT_BLOCK, vectors);
+}
+
+INLINE void multiply_row(Product p, int m) {
+    const int wide = LONE_VECTORS * LANES, whole = p.columns / wide * wide;
+#pragma nounroll
+    for (int n = 0; n < whole; n += wide) multiply_block(p, m, n, 1, LONE_VECTORS);
+    if (whole < p.columns) multiply_block(p, m, whole, 1, (p.columns - whole) / LANES);
+}
+
+INLINE void compute(Product product) {
+    const int whole = product.columns / PANEL * PANEL;
+    const int tall = ACCUMULATORS / (PANEL / LANES) * (product.columns <= PANEL / 2 ? 2 : 1);
+#pragma nounroll
+    for (int index = 0; index < product.batch; index++) {
+        const Product p = member_of(product, index);
+#pragma nounroll
+        for (int n = 0; n < whole; n += PANEL) multiply_panel(p, n, PANEL / LANES, tall);
+        if (whole < p.columns) multiply_panel(p, whole, (p.columns - whole) / LANES, tall);
+#pragma nounroll
+        for (int m = p.rows - p.rows % tall % SHORT_BLOCK; m < p.rows; m++) multiply_row(p, m);
+    }
+}

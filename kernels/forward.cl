@@ -1,0 +1,127 @@
+// The model, written once for every device and every pass. A crew takes a tile of rows through one stage:
+//
+//     stage 0            input layer                               -> QKV of layer 0
+//     stage s            attention, W0, norm, FF1, FF2, norm of s-1 -> QKV of layer s
+//     stage LAYERS       the same, for the last layer               -> output layer
+//
+// Stages are cut where attention needs other rows' keys and values. Between stages a row lies on a tape:
+//
+//     [ query | key | value | x ]      each head padded to KEY, and x to WIDTH, with zeros
+//
+// All else that a stage computes goes in its record, which training keeps and the other passes reuse.
+
+#define SCALE (1.0f / sqrt((float)KEY_SIZE))
+#define KEYS INNER
+#define VALUES (2 * INNER)
+#define X (3 * INNER)
+
+// A dense layer's weights are inputs by outputs, in panels; the bias is one more row.
+typedef struct {
+    int offset, mirror, inputs, outputs;
+} Dense;
+
+INLINE Dense dense_at(int layer, int offset, int mirror, int inputs, int outputs) {
+    Dense dense = {layer * LAYER_SIZE + offset, layer * MIRROR_LAYER_SIZE + mirror, inputs, outputs};
+    return dense;
+}
+
+INLINE Matrix weights_of(Floats weights, Dense dense) { return by_panels(weights + dense.offset, dense.inputs + 1); }
+
+INLINE Matrix bias_of(Floats weights, Dense dense) {
+    Matrix bias = by_panels(weights + dense.offset + dense.inputs * PANEL, dense.inputs + 1);
+    bias.down = 0;
+    return bias;
+}
+
+// Head 0's, from age 0. Beyond both ends lie BLOCK hugely negative numbers, which mask what is out of the window.
+INLINE Floats age_bias_of(Floats weights, int layer) { return weights + layer * LAYER_SIZE + AGE_BIAS + BLOCK; }
+
+INLINE void multiply(Matrix out, Matrix left, Matrix right, int batch, int rows, int columns, int depth) {
+    const Product product = {out, out, left, right, false, batch, rows, columns, depth};
+    compute(product);
+    SYNC;
+}
+
+INLINE void multiply_add(Matrix out, Matrix start, Matrix left, Matrix right, int batch, int rows, int columns, int depth) {
+    const Product product = {out, start, left, right, true, batch, rows, columns, depth};
+    compute(product);
+    SYNC;
+}
+
+INLINE void dense_forward(Matrix out, Matrix in, Floats weights, Dense dense, int rows) {
+    multiply_add(out, bias_of(weights, dense), in, weights_of(weights, dense), 1, rows, dense.outputs, dense.inputs);
+}
+
+INLINE vec without_padding(vec value, int column) {
+    return WINDOW == WIDTH ? value : lane_numbers() + column < WINDOW ? value : (vec)(0.0f);
+}
+
+// x = norm(x + residual), and each row's 1 / deviation.
+INLINE void norm_forward(Crew crew, Matrix x, Matrix residual, Floats scales, int rows) {
+    EACH_TEAM(row, rows) {
+        Floats values = x.at + row * x.down, added = residual.at + row * residual.down;
+        vec sum = 0.0f, squares = 0.0f;
+        ACROSS(c, 0, WIDTH, LANES) sum += load(values + c) + load(added + c);
+        const float mean = lane_sum(team_sum(crew, sum)) * (1.0f / WINDOW);
+        ACROSS(c, 0, WIDTH, LANES) {
+            const vec centred = without_padding(load(values + c) + load(added + c) - mean, c);
+            store(values + c, centred);
+            squares += centred * centred;
+        }
+        const float scale = 1.0f / sqrt(lane_sum(team_sum(crew, squares)) * (1.0f / WINDOW) + NORM_EPSILON);
+        ACROSS(c, 0, WIDTH, LANES) store(values + c, load(values + c) * scale);
+        if (TRAINING && LEADS) scales[row] = scale;
+    }
+    SYNC;
+}
+
+INLINE void swish_forward(Floats hidden, Floats slopes, int rows) {
+    EACH(row, rows, c, HIDDEN, LANES) {
+        const int at = row * HIDDEN_STRIDE + c;
+        const vec x = load(hidden + at), sigmoid = 1.0f / (1.0f + exponential(-x)), swish = x * sigmoid;
+        store(hidden + at, swish);
+        if (TRAINING) store(slopes + at, sigmoid + swish * (1.0f - sigmoid));
+    }
+    SYNC;
+}
+
+// Copies `given` rows of the caller's, fills the tile up with zeros, and applies the input layer.
+INLINE void enter(Floats weights, Floats tape, Floats record, global const float *inputs, int given, int rows) {
+    const Matrix x = by_rows(tape + X, TAPE_STRIDE);
+    const Matrix copy = INPUTS ? by_rows(record + RECORD_INPUTS, INPUTS) : x;
+    const int width = INPUTS ? INPUTS : WINDOW;
+    EACH(row, rows, c, INPUTS ? INPUTS : WIDTH, 1)
+        copy.at[row * copy.down + c] = row < given && c < width ? inputs[row * width + c] : 0.0f;
+    SYNC;
+    if (INPUTS) dense_forward(x, copy, weights, INPUT(0), rows);
+}
+
+// From the attention's output in the record, and the layer's own x on `before`, to the next x on `tape`.
+INLINE void finish_layer(Crew crew, Floats weights, int layer, Floats before, Floats tape, Floats record, int rows) {
+    const Matrix attended = by_rows(record + RECORD_ATTENDED, INNER_STRIDE);
+    const Matrix y = by_rows(record + RECORD_Y, WIDTH_STRIDE), x = by_rows(tape + X, TAPE_STRIDE);
+    const Matrix hidden = by_rows(record + RECORD_HIDDEN, HIDDEN_STRIDE);
+    dense_forward(y, attended, weights, W0(layer), rows);
+    norm_forward(crew, y, by_rows(before + X, TAPE_STRIDE), record + RECORD_Y_SCALES, rows);
+    dense_forward(hidden, y, weights, FF1(layer), rows);
+    swish_forward(hidden.at, record + RECORD_SLOPES, rows);
+    dense_forward(x, hidden, weights, FF2(layer), rows);
+    norm_forward(crew, x, y, record + RECORD_X_SCALES, rows);
+}
+
+INLINE void begin_layer(Floats weights, int layer, Floats tape, int rows) {
+    dense_forward(by_rows(tape, TAPE_STRIDE), by_rows(tape + X, TAPE_STRIDE), weights, QKV(layer), rows);
+}
+
+// Applies the output layer, and says where the outputs are.
+INLINE Matrix leave(Floats weights, Floats tape, Floats record, int rows) {
+    const Matrix x = by_rows(tape + X, TAPE_STRIDE), outputs = by_rows(record + RECORD_OUTPUTS, OUTPUT_WIDTH);
+    if (!OUTPUTS) return x;
+    dense_forward(outputs, x, weights, OUTPUT(0), rows);
+    return outputs;
+}
+
+INLINE void deliver(Floats outputs, Matrix from, int rows) {
+    EACH(row, rows, c, DELIVERED, 1) outputs[row * DELIVERED + c] = from.at[row * from.down + c];
+    SYNC;
+}

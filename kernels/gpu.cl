@@ -1,0 +1,97 @@
+// The primitives on a GPU. A crew is a work-group, which owns its tile: neighbouring work-items take neighbouring
+// columns, so reads coalesce, and teams of TEAM work-items share each sum over a row.
+//
+// A tile's activations lie in global memory and stay in the compute unit's cache. Local memory holds only the teams'
+// sums, so no shape outgrows it. Every work-item of a crew must reach each SYNC, team_sum and team_max.
+
+typedef float vec;
+typedef int ivec;
+
+#define TEAM 8
+#define TEAMS (GROUP / TEAM)
+#define ITEM ((int)get_local_id(0))
+
+#define KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
+typedef local float *Crew;
+#define GATHER(crew) local float crew[GROUP]
+#define SYNC barrier(CLK_GLOBAL_MEM_FENCE)
+
+#define EACH(row, rows, column, columns, step)                                        \
+    for (int span_ = ((columns) + (step) - 1) / (step), index_ = ITEM, row, column;   \
+         row = index_ / span_, column = index_ % span_ * (step), row < (rows); index_ += GROUP)
+// A team with no item goes through the motions: ACROSS and LEADS give it nothing to do.
+#define EACH_TEAM(item, items)                                                                    \
+    for (int round_ = 0, item, busy_; item = round_ + ITEM / TEAM, busy_ = item < (items), round_ < (items); \
+         round_ += TEAMS)
+#define ACROSS(index, first, end, step) \
+    for (int index = (first) + ITEM % TEAM * (step); busy_ && index < (end); index += TEAM * (step))
+#define LEADS (busy_ && ITEM % TEAM == 0)
+
+#define LARGER fmax
+
+INLINE vec load(global const float *at) { return *at; }
+INLINE void store(Floats at, vec value) { *at = value; }
+INLINE float lane_sum(vec value) { return value; }
+INLINE float lane_max(vec value) { return value; }
+INLINE ivec lane_numbers(void) { return 0; }
+INLINE vec lane_sums(vec *parts) { return parts[0]; }
+INLINE void turn(vec *rows) {}
+INLINE vec exponential(vec x) { return exp(x); }
+
+// What each member of this work-item's team holds.
+INLINE float8 team_values(Crew crew, vec value) {
+    crew[ITEM] = value;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    const float8 values = vload8(ITEM / TEAM, crew);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return values;
+}
+
+INLINE vec team_sum(Crew crew, vec value) {
+    const float8 values = team_values(crew, value);
+    const float4 half_way = values.lo + values.hi;
+    return (half_way.x + half_way.y) + (half_way.z + half_way.w);
+}
+
+INLINE vec team_max(Crew crew, vec value) {
+    const float8 values = team_values(crew, value);
+    const float4 half_way = fmax(values.lo, values.hi);
+    return fmax(fmax(half_way.x, half_way.y), fmax(half_way.z, half_way.w));
+}
+
+INLINE float crew_sum(Crew crew, vec value) {
+    crew[ITEM] = team_sum(crew, value);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    float sum = 0.0f;
+    for (int team = 0; team < TEAMS; team++) sum += crew[team * TEAM];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return sum;
+}
+
+#define ITEM_ROWS 4  // a work-item's share of a product, held in registers
+#define ITEM_COLUMNS 2
+
+// At the edges a work-item repeats the last row or column, and stores only its own.
+INLINE void compute(Product product) {
+    const int blocks = (product.rows + ITEM_ROWS - 1) / ITEM_ROWS;
+    const int apart = (product.columns + ITEM_COLUMNS - 1) / ITEM_COLUMNS;
+    EACH(block, product.batch * blocks, n, apart, 1) {
+        const Product p = member_of(product, block / blocks);
+        const int m = block % blocks * ITEM_ROWS;
+        float sums[ITEM_ROWS * ITEM_COLUMNS] = {0.0f};
+#pragma unroll 8
+        for (int k = 0; k < p.depth; k++)
+#pragma unroll
+            for (int i = 0; i < ITEM_ROWS * ITEM_COLUMNS; i++) {
+                const int row = min(m + i / ITEM_COLUMNS, p.rows - 1);
+                const int column = min(n + i % ITEM_COLUMNS * apart, p.columns - 1);
+                sums[i] += p.left.at[row * p.left.down + k * p.left.across] * *cell(p.right, k, column);
+            }
+#pragma unroll
+        for (int i = 0; i < ITEM_ROWS * ITEM_COLUMNS; i++) {
+            const int row = m + i / ITEM_COLUMNS, column = n + i % ITEM_COLUMNS * apart;
+            if (row < p.rows && column < p.columns)
+                *cell(p.out, row, column) = sums[i] + (p.adds ? *cell(p.start, row, column) : 0.0f);
+        }
+    }
+}

@@ -1,0 +1,66 @@
+"""Cutting sequences into tiles, and tiles into the rounds that go through the model together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from barcast.kernels.layout import BLOCK, Indices, Layout
+
+CPU_TILE, GPU_TILE = 64, 32
+"""Rows that one crew takes through a stage. A multiple of BLOCK."""
+
+
+def tile_rows(layout: Layout) -> int:
+    return CPU_TILE if layout.tuning.is_cpu else GPU_TILE
+
+
+def tile_constants(layout: Layout, *, training: bool) -> dict[str, int]:
+    """What sequence.cl needs, beyond the layout's own."""
+    tile, shape = tile_rows(layout), layout.shape
+    shares = (tile if training else BLOCK) * shape.heads * (shape.units + BLOCK - 1)
+    return layout.record(tile, training=training, shares=shares, turned=BLOCK * layout.inner)
+
+
+@dataclass(frozen=True)
+class Tiles:
+    table: Indices
+    """One `Tile` of sequence.cl a row."""
+    rounds: list[range]
+    ends: Indices
+    """Each sequence's last tile; for an empty one, -1."""
+    end_rows: Indices
+    """The row of the tapes after each sequence's last."""
+    tape_rows: int
+
+
+def cut(lengths: Sequence[int], layout: Layout, round_tiles: int) -> Tiles:
+    """The tapes open with `units` rows of zeros, which are every sequence's first history.
+
+    A sequence that outlasts its round takes its history from the round before, so then rounds use two areas in turn.
+    """
+    tile, units = tile_rows(layout), layout.shape.units
+    sizes = np.asarray(lengths, np.int64)
+    counts = -(-sizes // tile)
+    ends = np.cumsum(counts) - 1
+    owner = np.repeat(np.arange(len(sizes)), counts)
+    index = np.arange(len(owner))
+    following = ends[owner] - index
+    before = (counts[owner] - 1 - following) * tile
+    opens_round = index % round_tiles == 0
+
+    end = np.cumsum(tile + units * ((before == 0) | opens_round))
+    end -= (end - tile - units)[index - index % round_tiles]
+    area = int(end.max(initial=0))
+    if (before[opens_round] > 0).any():
+        end += index // round_tiles % 2 * area
+    place = units + end - tile
+    history = np.where(before == 0, 0, np.roll(place, 1) + tile - units)
+
+    first, rows = (np.cumsum(sizes) - sizes)[owner] + before, np.minimum(tile, sizes[owner] - before)
+    table = np.stack([first, rows, place, history, following], axis=1).astype(np.int32)
+    rounds = [range(start, min(start + round_tiles, len(table))) for start in range(0, len(table), round_tiles)]
+    end_rows = np.zeros(len(sizes), np.int32)
+    end_rows[owner[following == 0]] = (place + rows)[following == 0]
+    last = np.where(counts > 0, ends, -1).astype(np.int32)
+    return Tiles(table, rounds, last, end_rows, units + int(end.max(initial=0)))

@@ -93,6 +93,9 @@ def read(path: Path, *, leave_out: Iterable[str] = ()) -> tuple[Tensors, str, st
                 total.update(_tensor_digest(name, dtype, shape, pieces))
     except SafetensorError as error:
         raise _damaged(f"it is truncated, or its header is corrupt ({str(error)[:200]})") from error
+    for name, tensor in tensors.items():  # before the digest, since it is the more telling cause
+        if tensor.dtype.kind == "f" and not np.isfinite([tensor.min(), tensor.max()]).all():
+            raise _damaged(f"the tensor {name[:60]!r} holds NaN or infinity")
     if total.hexdigest() != metadata.get("digest"):
         raise _damaged("its contents do not match its digest, so it is corrupt or was edited")
     return tensors, description, total.hexdigest()
@@ -104,7 +107,7 @@ def _check_opening(path: Path) -> None:
     header_bytes = int.from_bytes(opening[:8], "little")
     if len(opening) == 9 and 0 < header_bytes <= MAX_HEADER_BYTES and opening.endswith(b"{"):
         return
-    if opening.startswith((b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05", b"PK\x03\x04")):
+    if opening.startswith((b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05", b"(dp0", b"}q\0", b"PK\x03\x04")):
         raise BarcastError(
             "pickled_snapshot",
             "This is a pickle or a zip, as PyTorch saves. Pickles can run code and are never loaded: "

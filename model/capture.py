@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from barcast.kernels.shape import Floats, Shape
+from barcast.model import features
 from barcast.model.archive import Tensors, invalid
 from barcast.model.bars import BAR, LONGEST_TIMEFRAME, Series, timeframe_name
 from barcast.model.limits import MAX_CAPTURED_STREAMS
@@ -17,6 +18,7 @@ from barcast.model.settings import Settings
 
 TENSORS = TABLE, BARS, ORIGINS, STACKS = ("streams.table", "streams.bars", "streams.origins", "streams.stacks")
 _MAX_ENTRY_BYTES = 1024
+_MAX_COUNT = 2**30  # the kernels count bars in 32 bits
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,11 +83,11 @@ def unpack(tensors: Tensors, shape: Shape, count: int) -> list[Captured]:
     if not count and not any(name in tensors for name in TENSORS):
         return []
     entries = [_Entry.model_validate_json(line) for line in lines]
-    if (
-        (bars.dtype, bars.shape) != (np.uint8, (sum(entry.bars for entry in entries) * BAR.itemsize,))
-        or (origins.dtype, origins.shape) != (np.uint8, (sum(entry.origin_bytes for entry in entries),))
-        or (stacks.dtype, stacks.shape) != (np.float32, (count * math.prod(shape.stacks),))
-    ):
+    if [(tensor.dtype.name, *tensor.shape) for tensor in (bars, origins, stacks)] != [
+        ("uint8", sum(entry.bars for entry in entries) * BAR.itemsize),
+        ("uint8", sum(entry.origin_bytes for entry in entries)),
+        ("float32", count * math.prod(shape.stacks)),
+    ]:
         raise invalid("its streams' bars, origins or stacks are not of the sizes that it lists")
     if len({(entry.symbol, entry.timeframe) for entry in entries}) < count:
         raise invalid("it holds one stream twice")
@@ -102,13 +104,9 @@ def unpack(tensors: Tensors, shape: Shape, count: int) -> list[Captured]:
 
 
 def _fault(stream: Captured, shape: Shape) -> str | None:
-    from barcast.model import features
-
     series = stream.series
     if not stream.symbol.isprintable():
         return "has a symbol that is not printable"
-    if not np.isfinite(stream.stacks).all():
-        return "has NaN or infinity in its stacks"
     if not (series.bars["time"][1:] > series.bars["time"][:-1]).all():
         return "has bars that are out of order"
     if problems := screen(series.bars, series.timeframe, strict=False, check_spacing=False).problems:
@@ -119,6 +117,8 @@ def _fault(stream: Captured, shape: Shape) -> str | None:
         count = features.checkpoint_count(series.origin) + len(series.bars)
     except features.DamagedCheckpoint:
         return "has a damaged feature checkpoint"
+    if not len(series.bars) <= count < _MAX_COUNT:
+        return "has a feature checkpoint whose bar count is impossible"
     if stream.position not in (count % shape.units, (count - stream.unfinished) % shape.units):
         return f"has the position {stream.position}, which does not follow from its {count:,} bars"
     return None

@@ -24,7 +24,7 @@ LEAST_VARIETY = 8
 # `before` and `after` count bars; `after` includes the anchor's own.
 ANCHOR = np.dtype([("key", "<i8"), ("before", "<u2"), ("after", "<u2")])
 
-_BITS = 2**WINDOW - 1
+_BITS = (1 << WINDOW) - 1
 _PRECISION = 2.0**30  # coarse enough to absorb the rounding of a rescaled price
 _LARGEST_RATIO = 4.0
 _MIXER = 0x9E3779B97F4A7C15

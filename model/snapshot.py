@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
 from barcast.kernels.shape import Shape, Weights
-from barcast.model import archive, capture, limits, mql5
+from barcast.model import archive, capture, features, head, limits, mql5
 from barcast.model.archive import Tensors, invalid
 from barcast.model.capture import Captured
 from barcast.model.errors import BarcastError
@@ -114,7 +114,7 @@ def save(snapshot: Snapshot, path: Path | str) -> None:
 
 
 def load(path: Path | str, *, streams: bool = True) -> Snapshot:
-    """Reads and checks a snapshot or an MQL5 `.net` file. Without `streams` it keeps its id, and takes little memory."""
+    """Reads and checks a snapshot or an MQL5 `.net` file. Without its `streams` it still has the file's id."""
     path = Path(path)
     archive.check_size(path.stat().st_size)
     if mql5.recognises(path):
@@ -198,11 +198,10 @@ def _check_weights(weights: Weights, shape: Shape) -> None:
 
 
 def _check_forecaster(snapshot: Snapshot) -> None:
-    from barcast.model import features, head
-
     if unknown := [name for name in snapshot.features if name not in features.NAMES]:
         raise invalid(f"it reads the feature {unknown[0][:60]!r}, which this barcast lacks. Upgrade barcast")
-    if snapshot.features != tuple(features.NAMES[: snapshot.shape.inputs]):
+    count = len(snapshot.features)
+    if snapshot.features != features.NAMES[:count] or count != snapshot.shape.inputs:
         raise invalid("its features are out of order, or are not as many as its inputs")
     if snapshot.shape.outputs != head.OUTPUTS:
         raise invalid(f"it has {snapshot.shape.outputs} outputs, and a forecast needs {head.OUTPUTS}")

@@ -1,0 +1,124 @@
+"""How good forecasts were: skill, coverage and hit rate, with error bars.
+
+Neighbouring forecasts overlap and streams move together, so outcomes are not independent. An error bar therefore comes
+from the scatter between long blocks of time, each of which holds every stream's forecasts for that time.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from barcast.model.bars import Bars
+from barcast.model.forecast import HORIZONS, LEVELS, Forecasts
+from barcast.model.head import BASELINE_QUANTILES
+from barcast.model.results import Estimate, HorizonScore
+from barcast.model.screen import Indices, Mask
+from barcast.model.trading import Reals
+
+COVERAGES = (98, 90, 80, 50)  # of the intervals from the outermost quantiles inwards
+FEWEST_BLOCKS, MOST_BLOCKS = 4, 50
+BLOCK_HORIZONS = 8  # a block is at least this many horizons long, so that few forecasts reach into the next
+_PERIOD = 8  # bars summed into one row of a tally
+_COUNT, _SAVED, _BASELINE, _CALLS, _HITS, _COVERED = range(6)  # its columns; there is one for each coverage
+
+
+@dataclass(frozen=True)
+class Tally:
+    """One stream's sums over short periods, by period, horizon and column."""
+
+    times: NDArray[np.int64]
+    sums: NDArray[np.float32]
+
+
+def tally(bars: Bars, forecasts: Forecasts, at: Indices, jumps: Mask, timeframe: int) -> Tally:
+    """Scores the forecasts made at the bars `at`, at each horizon that has passed without a jump."""
+    length = _PERIOD * timeframe
+    periods, starts = np.unique(forecasts["time"] // length, return_index=True)
+    sums = np.zeros((len(periods), len(HORIZONS), _COVERED + len(COVERAGES)), np.float32)
+    log_close, jumps_so_far, rows = np.log(bars["close"]), np.cumsum(jumps), forecasts["row"]
+    for which, horizon in enumerate(HORIZONS):
+        end = np.minimum(at + horizon, len(bars) - 1)
+        realised = (log_close[end] - log_close[at]).astype(np.float32)
+        quantiles, scale = np.ascontiguousarray(rows["returns"][:, which].T), rows["baseline"][:, which]
+        # Losses are in units of the baseline's volatility, so that no stream or stormy week swamps the rest.
+        outcome = realised / scale
+        baseline = _pinball(outcome, BASELINE_QUANTILES[which][:, None])
+        call = np.sign(rows["p_up"][:, which] - 0.5) * np.sign(realised)
+        columns = [
+            np.ones_like(outcome),
+            baseline - _pinball(outcome, quantiles / scale),
+            baseline,
+            call != 0,
+            call > 0,
+        ]
+        columns += [(quantiles[step] <= realised) & (realised <= quantiles[~step]) for step in range(len(COVERAGES))]
+        scored = (end == at + horizon) & (jumps_so_far[end] == jumps_so_far[at])
+        sums[:, which] = np.add.reduceat(np.stack(columns) * scored, starts, axis=1).T
+    return Tally(periods * length, sums)
+
+
+def scores(tallies: Sequence[Tally]) -> list[HorizonScore]:
+    """The figures for all of `tallies` together."""
+    times = np.concatenate([np.empty(0, np.int64), *(each.times for each in tallies)])
+    results = []
+    for which, horizon in enumerate(HORIZONS):
+        sums = np.concatenate([np.empty((0, _COVERED + len(COVERAGES))), *(each.sums[:, which] for each in tallies)])
+        longest = max((int(each.sums[:, which, _COUNT].sum()) for each in tallies), default=0)
+        block = time_blocks(times, min(longest // (BLOCK_HORIZONS * horizon), MOST_BLOCKS))
+        totals = [np.bincount(block, column).astype(np.float64) for column in sums.T]
+        results.append(
+            HorizonScore(
+                bars=horizon,
+                scored=round(totals[_COUNT].sum()),
+                skill=_ratio(totals[_SAVED], totals[_BASELINE]),
+                hit_rate=_share(totals[_HITS], totals[_CALLS]),
+                **{
+                    f"coverage_{level}": _share(covered, totals[_COUNT])
+                    for level, covered in zip(COVERAGES, totals[_COVERED:], strict=True)
+                },
+            )
+        )
+    return results
+
+
+def time_blocks(times: NDArray[np.int64], count: int) -> Indices:
+    """Numbers each time by its block, of at most `count` that hold about as many times each."""
+    edges = np.sort(times)[len(times) * np.arange(1, count) // max(count, 1)]
+    return np.searchsorted(edges, times, "right")
+
+
+def _pinball(outcome: NDArray[np.float32], quantiles: NDArray[np.float32]) -> NDArray[np.float32]:
+    miss = outcome - quantiles
+    levels = np.array(LEVELS, np.float32)[:, None]
+    return np.asarray((levels * miss - np.minimum(miss, 0)).mean(axis=0))
+
+
+def _ratio(above: Reals, below: Reals, least_error: float = 0.0) -> Estimate | None:
+    """The ratio of two sums, given block by block."""
+    blocks = int(np.count_nonzero(below))
+    if not blocks:
+        return None
+    value = float(above.sum() / below.sum())
+    if blocks < FEWEST_BLOCKS:
+        return Estimate(value=value)
+    error = math.sqrt(np.square(above - value * below).sum() * blocks / (blocks - 1)) / below.sum()
+    margin = _student(blocks - 1) * max(error, least_error)
+    return Estimate(value=value, low=value - margin, high=value + margin)
+
+
+def _share(hits: Reals, tries: Reals) -> Estimate | None:
+    """A ratio that is never surer than independent tries would make it, even when every block agrees."""
+    padded = tries.sum() + 4
+    likely = (hits.sum() + 2) / padded
+    found = _ratio(hits, tries, math.sqrt(likely * (1 - likely) / padded))
+    if found is None or found.low is None or found.high is None:
+        return found
+    return Estimate(value=found.value, low=max(found.low, 0), high=min(found.high, 1))
+
+
+def _student(freedom: int) -> float:
+    """The 97.5% point of Student's t, by its series in 1 / freedom."""
+    return 1.96 + 2.372 / freedom + 2.823 / freedom**2 + 2.556 / freedom**3 + 1.59 / freedom**4

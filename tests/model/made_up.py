@@ -1,0 +1,33 @@
+"""Forecasts written by hand or from a known law, for testing what judges them."""
+
+from statistics import NormalDist
+
+import numpy as np
+
+from barcast.model import signal
+from barcast.model.bars import BAR
+from barcast.model.evidence import Track
+from barcast.model.forecast import HORIZONS, JUMP, LEVELS, ROW
+from barcast.model.settings import Settings
+
+NORMAL = np.array([NormalDist().inv_cdf(level) for level in LEVELS])
+SPREADS = 0.002 * np.sqrt(HORIZONS)  # those of `simulate`'s hourly random walk
+
+
+def bars_of(prices, timeframe=86_400):
+    return np.array([(timeframe * (20_000 + at), *bar, 1) for at, bar in enumerate(prices)], BAR)
+
+
+def forecasts_of(bars, sides=0, *, stop=2 * SPREADS, target=2 * SPREADS, size=1.0, snapshot="a" * 12, **settings):
+    """Forecasts that are exactly right about a random walk's spread, with signals on the given sides."""
+    rows = np.zeros(len(bars), ROW)
+    sides = np.broadcast_to(sides, len(bars))[:, None]
+    rows["returns"], rows["baseline"], rows["volatility"] = np.outer(SPREADS, NORMAL), SPREADS, SPREADS
+    rows["edge_bps"], rows["p_up"] = 500 * sides, 0.5 + 0.1 * sides
+    rows["stop"], rows["target"], rows["size"] = stop, target, size
+    return signal.decide(bars, rows, Settings(**settings), snapshot=snapshot, units=64, warmup_bars=0)
+
+
+def track_of(bars, forecasts, name="A"):
+    timeframe = int(bars["time"][1] - bars["time"][0])
+    return Track.of(name, timeframe, bars, forecasts["flags"] & JUMP != 0, forecasts, np.arange(len(bars)))

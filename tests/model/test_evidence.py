@@ -1,0 +1,150 @@
+import numpy as np
+import pytest
+
+from barcast.model import head, scoring
+from barcast.model.bars import NO_BARS
+from barcast.model.evidence import Evidence
+from barcast.model.forecast import DRIFT, IN_SAMPLE, JUMP, LEVELS
+from barcast.model.scorecard import pooled, scorecard
+from barcast.model.simulate import simulate
+from tests.model.made_up import SPREADS, forecasts_of, track_of
+
+
+def momentum(bars, name="A", cost_bps=0, **options):
+    sides = np.sign(bars["close"] - bars["open"])
+    return track_of(bars, forecasts_of(bars, sides, cost_bps=cost_bps, horizon=1, **options), name)
+
+
+def gathered(*tracks):
+    evidence = Evidence()
+    for track in tracks:
+        evidence.add(track)
+    return evidence
+
+
+def verdict(*tracks):
+    evidence = gathered(*tracks)
+    return evidence.verdict(evidence.figures())[0]
+
+
+def test_scores_equal_their_definitions():
+    bars = simulate(500)
+    track = momentum(bars)
+    for which, score in enumerate(gathered(track).figures().horizons):
+        realised = np.log(bars["close"][score.bars :] / bars["close"][: -score.bars])
+        rows = track.forecasts["row"][: -score.bars]
+        quantiles = rows["returns"][:, which]
+
+        def loss(quantiles, realised=realised):
+            miss = realised[:, None] - quantiles
+            return np.maximum(np.multiply(LEVELS, miss), np.subtract(LEVELS, 1) * miss).mean()
+
+        assert score.scored == 500 - score.bars
+        baseline = loss(SPREADS[which] * head.BASELINE_QUANTILES[which])
+        assert score.skill.value == pytest.approx(1 - loss(quantiles) / baseline, abs=1e-5)
+        assert score.coverage_90.value == np.mean((quantiles[:, 1] <= realised) & (realised <= quantiles[:, 7]))
+        assert score.hit_rate.value == np.mean((rows["p_up"][:, which] > 0.5) == (realised > 0))
+
+
+def test_error_bars_allow_for_overlap_and_for_streams_that_move_together():
+    tracks = [momentum(simulate(3000, seed=seed)) for seed in range(200)]
+    tallies = [scoring.tally(each.bars, each.forecasts, each.at, each.jumps, 3600) for each in tracks]
+    for copies in (1, 5):
+        scores = [scoring.scores([tally] * copies) for tally in tallies]
+        for which in range(3):
+            inside = np.mean([each[which].coverage_50.low < 0.5 < each[which].coverage_50.high for each in scores])
+            assert 0.9 <= inside <= 0.99
+
+
+def test_a_few_forecasts_get_no_error_bar_and_none_get_no_figure():
+    first, _, last = gathered(momentum(simulate(10))).figures().horizons
+    assert (first.scored, first.skill.low, last.scored, last.skill, last.hit_rate) == (9, None, 0, None, None)
+
+
+def test_a_horizon_that_spans_a_jump_is_not_scored():
+    bars = simulate(100)
+    forecasts = forecasts_of(bars)
+    forecasts["flags"][50] = JUMP
+    assert [each.scored for each in gathered(track_of(bars, forecasts)).figures().horizons] == [98, 92, 68]
+
+
+@pytest.mark.parametrize("streams", [1, 12])
+def test_luck_is_called_an_edge_about_once_in_a_hundred(streams):
+    verdicts = [
+        verdict(*(momentum(simulate(600, seed=100 * seed + each), str(each)) for each in range(streams)))
+        for seed in range(60)
+    ]
+    assert sum(each.edge_found for each in verdicts) <= 2
+    assert 0.35 < np.mean([each.p_value for each in verdicts]) < 0.65
+
+
+def test_copies_of_a_stream_are_no_more_evidence_and_other_streams_tried_are_less():
+    modest = momentum(simulate(1500, seed=3, autocorrelation=0.08))
+    alone = verdict(modest).p_value
+    assert 0.001 < alone < 0.1
+    assert verdict(*[modest] * 10).p_value == pytest.approx(alone, abs=0.005)
+    others = [momentum(simulate(1500, seed=seed), cost_bps=3) for seed in range(10, 30)]
+    assert verdict(modest, *others).p_value > 5 * alone
+
+
+def test_a_planted_edge_is_found_until_costs_take_it():
+    bars = simulate(3000, autocorrelation=0.2)
+    assert verdict(momentum(bars)).verdict.startswith("Edge found: 2,999 trades returned +")
+    even = gathered(momentum(bars)).figures().trading.break_even_cost_bps
+    at_even = momentum(bars, cost_bps=even)
+    assert not verdict(at_even).edge_found
+    assert abs(gathered(at_even).figures().trading.net_return) < 0.01
+
+    losers = [momentum(simulate(3000, seed=seed), cost_bps=2) for seed in range(1, 4)]
+    mixed = verdict(momentum(bars, "PLANTED/1h"), *losers)
+    assert mixed.edge_found and "on PLANTED/1h only" in mixed.verdict and "4 streams tried" in mixed.verdict
+
+
+def test_a_few_trades_prove_nothing():
+    found = verdict(momentum(simulate(25, autocorrelation=0.9)))
+    assert (found.edge_found, found.p_value) == (False, None) and "too few" in found.verdict
+
+
+def test_pooled_capital_is_shared_equally_whatever_the_timeframes():
+    tracks = [momentum(simulate(200, seed=seed, timeframe=3600 * (1 + seed % 3))) for seed in range(70)]
+    each = [gathered(track).figures().trading for track in tracks]
+    together = gathered(*tracks).figures().trading
+    assert together.net_return == pytest.approx(np.mean([own.net_return for own in each]))
+    assert together.trades == sum(own.trades for own in each)
+    assert together.buy_and_hold.net_return == pytest.approx(np.mean([own.buy_and_hold.net_return for own in each]))
+
+
+def test_a_scorecard_is_a_backtest_of_what_was_issued_and_splits_by_weights():
+    bars = simulate(900)
+    track = momentum(bars)
+    issued = track.forecasts.copy()
+    issued["snapshot"][300:600], issued["snapshot"][600:] = b"c" * 12, b"b" * 12
+    card = scorecard("A", 3600, issued, bars, {"a" * 12: "first", "b" * 12: "first"})
+    figures = gathered(track).figures()
+    assert (card.horizons, card.trading, card.drift) == (figures.horizons, figures.trading, False)
+    assert [(each.weights_id, each.snapshots, each.forecasts) for each in card.models] == [
+        ("first", ["a" * 12, "b" * 12], 600),
+        ("c" * 12, ["c" * 12], 300),
+    ]
+    assert sum(each.trading.trades for each in card.models) == card.trading.trades
+    assert sum(each.horizons[2].scored for each in card.models) == card.horizons[2].scored
+    assert np.prod([1 + each.trading.net_return for each in card.models]) == pytest.approx(1 + card.trading.net_return)
+
+
+def test_a_scorecard_copes_with_holes_rescaled_bars_and_nothing_at_all():
+    bars = simulate(300)
+    issued = momentum(bars).forecasts[::10].copy()
+    issued["flags"][0], issued["flags"][-1] = IN_SAMPLE, DRIFT
+    card = scorecard("A", 3600, issued, bars, {})
+    assert (card.forecasts, card.in_sample, card.drift) == (29, 1, True)
+    assert [each.scored for each in card.horizons] == [29, 29, 28]
+
+    halved = bars.copy()
+    for name in ("open", "high", "low", "close"):
+        halved[name] /= 2
+    assert scorecard("A", 3600, issued, halved, {}).trading.profit == card.trading.profit
+    assert scorecard("A", 3600, issued, bars[100:], {}).forecasts == 20
+
+    for empty in (pooled([], {}), scorecard("A", 3600, issued[:0], bars, {}), scorecard("A", 60, issued, NO_BARS, {})):
+        assert (empty.forecasts, empty.edge_found, empty.models, empty.trading.net_return) == (0, False, [], 0)
+    assert pooled([("A", 3600, issued, bars), ("B", 3600, issued, bars)], {}).models[0].forecasts == 58

@@ -1,0 +1,150 @@
+import math
+import statistics
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from barcast.model import signal
+from barcast.model.evidence import Evidence
+from barcast.model.forecast import JUMP
+from barcast.model.simulate import simulate
+from barcast.model.trading import REASONS
+from tests.model.made_up import bars_of, forecasts_of, track_of
+
+# open, high, low, close; then the signal at that close: side, stop, target, size
+TEN_BARS = [
+    (100, 101, 99, 100, 1, 95, 110, 0.5),
+    (102, 104, 101, 103, 1, 90, 120, 1),  # bought at 102. This second buy is ignored
+    (103, 111, 94, 100, -1, 106, 90, 1),  # touches the stop and the target: out at 95
+    (100, 103, 97, 98, 1, 92, 104, 0.25),  # sold at 100
+    (96, 99, 95, 98, 0, 1, 1, 0),  # the opposite signal: out, and bought, at 96
+    (108, 109, 99, 100, 1, 90, 120, 1),  # opens past the target: out at 108
+    (100, 105, 98, 104, 0, 1, 1, 0),  # bought at 100
+    (104, 106, 92, 93, 0, 1, 1, 0),
+    (88, 91, 86, 90, -1, 99, 80, 0.5),  # opens past the stop: out at 88
+    (90, 92, 85, 86.4, 1, 80, 99, 1),  # sold at 90, and still open. This buy has no next open
+]
+
+
+def described(trades):
+    return [
+        (entry, bought, left, pytest.approx(sold, rel=1e-7), REASONS[reason])
+        for entry, bought, left, sold, reason in trades[
+            ["entry", "entry_price", "exit", "exit_price", "reason"]
+        ].tolist()
+    ]
+
+
+def ten_bars(**options):
+    bars = bars_of([row[:4] for row in TEN_BARS])
+    sides, stop, target, size = np.array(TEN_BARS)[:, 4:].T
+    stop, target = (abs(np.log(level / bars["close"]))[:, None] for level in (stop, target))
+    return bars, forecasts_of(bars, sides, stop=stop, target=target, size=size[:, None], **options)
+
+
+def test_ten_bars_computed_by_hand_match_to_the_cent():
+    evidence = Evidence().add(track_of(*ten_bars(cost_bps=10, horizon=4)))
+    (stream,) = evidence.streams
+    assert described(stream.trades) == [
+        (1, 102, 2, 95, "stop"),
+        (3, 100, 4, 96, "signal"),
+        (4, 96, 5, 108, "target"),
+        (6, 100, 8, 88, "stop"),
+        (9, 90, 9, 86.4, "end"),
+    ]
+    # 10,000.00 × 0.50 × (95 / 102 − 1 − 0.001) =   −348.14
+    #  9,651.86 × 1.00 × (1 − 96 / 100 − 0.001) =    376.42
+    # 10,028.29 × 0.25 × (108 / 96 − 1 − 0.001) =    310.88
+    # 10,339.16 × 1.00 × (88 / 100 − 1 − 0.001) = −1,251.04
+    #  9,088.12 × 0.50 × (1 − 86.4 / 90 − 0.001) =   177.22
+    assert stream.profits.round(2).tolist() == [-348.14, 376.42, 310.88, -1251.04, 177.22]
+    closes = [10_044.02, 9651.86, 9835.25, 10_078.01, 10_339.16, 10_742.39, 9605.08, 9088.12, 9265.34]
+    curve = evidence.curve()
+    assert (10_000 * curve.equity(curve.strategy)).round(2).tolist() == closes
+
+    result = evidence.figures().trading
+    assert (result.trades, result.profit, result.win_rate, result.exposure) == (5, -734.66, 3 / 5, 7 / 9)
+    assert result.max_drawdown == pytest.approx(1 - 9088.12 / 10_742.39, abs=1e-6)
+    assert result.profit_factor == pytest.approx((376.42 + 310.88 + 177.22) / (348.14 + 1251.04), abs=1e-5)
+    daily = np.diff([10_000, *closes]) / [10_000, *closes[:-1]]
+    assert result.sharpe == pytest.approx(
+        statistics.mean(daily) / statistics.stdev(daily) * math.sqrt(365.25), rel=1e-4
+    )
+    earned = 0.5 * -7 / 102 + 0.04 + 0.25 * 0.125 - 0.12 + 0.5 * 0.04
+    assert result.break_even_cost_bps == pytest.approx(1e4 * earned / 3.25, abs=1e-3)
+    assert result.buy_and_hold.net_return == pytest.approx(-0.136)
+    assert result.buy_and_hold.max_drawdown == pytest.approx(1 - 86.4 / 104)
+
+
+def test_long_only_sells_to_close_and_time_runs_out_at_an_open():
+    assert described(track_of(*ten_bars(long_only=True, horizon=1)).trades) == [
+        (1, 102, 2, 103, "horizon"),
+        (2, 103, 3, 100, "signal"),
+        (4, 96, 5, 108, "horizon"),
+        (6, 100, 7, 104, "horizon"),
+    ]
+
+
+def test_a_trade_across_a_jump_counts_apart():
+    bars = bars_of([(100, 100, 100, 100)] * 2 + [(50, 50, 50, 50)] * 2 + [(50, 51, 50, 51)])
+    forecasts = forecasts_of(bars, [-1, 0, 0, 1, 0], stop=0.1, target=0.1, cost_bps=0)
+    forecasts["flags"][2] = JUMP
+    result = Evidence().add(track_of(bars, forecasts)).figures().trading
+    assert (result.across_jumps.trades, result.across_jumps.net_return) == (1, 0.5)
+    assert (result.trades, result.profit, result.buy_and_hold.net_return) == (1, 200, pytest.approx(0.02))
+
+
+def one_bar_at_a_time(bars, forecasts):
+    """The rule as a bot follows it, knowing nothing of later bars."""
+    trades, position, due, order = [], None, None, None
+    orders = signal.orders(forecasts)
+    for now, (_, first, high, low, _, _) in enumerate(bars.tolist()):
+        if due:
+            trades.append((*position[:2], now, first, due))
+            position = due = None
+        if order:
+            position, order = (now, first, *order), None
+        if position:
+            side, stop, target = position[2:]
+            for price, fill in ((first, first), (low if side > 0 else high, stop), (high if side > 0 else low, target)):
+                stopped, reached = side * (price - stop) <= 0, side * (price - target) >= 0
+                if stopped or reached:
+                    trades.append((*position[:2], now, fill, "stop" if stopped else "target"))
+                    position = None
+                    break
+        side = int(forecasts["side"][now])
+        if position and side == -position[2]:
+            due = "signal"
+        elif position and now - position[0] + 1 == forecasts["horizon"][now]:
+            due = "horizon"
+        if orders["size"][now] and (due or not position):
+            order = side, orders["stop_loss"][now], orders["take_profit"][now]
+    return [*trades, (*position[:2], now, bars["close"][-1], "end")] if position else trades
+
+
+@given(st.integers(0, 10**6), st.sampled_from([1, 4, 16]), st.booleans(), st.floats(0.02, 1), st.floats(0.001, 0.02))
+def test_the_rule_equals_a_bot_that_sees_one_bar_at_a_time(seed, horizon, long_only, busy, distance):
+    random = np.random.default_rng(seed)
+    bars = simulate(400, seed=seed)
+    bars = bars[random.random(400) < 0.6]  # the missing bars leave gaps
+    sides = random.choice([-1, 1], len(bars)) * (random.random(len(bars)) < busy)
+    forecasts = forecasts_of(bars, sides, stop=distance, target=distance, horizon=horizon, long_only=long_only)
+    track = track_of(bars, forecasts)
+    assert described(track.trades) == one_bar_at_a_time(bars, forecasts)
+    evidence = Evidence().add(track)
+    assert evidence.figures().trading.profit == pytest.approx(evidence.streams[0].profits.sum(), abs=0.006)
+
+
+PRICE = st.floats(1e-300, 1e300) | st.sampled_from([1.0, 2.0])
+
+
+@pytest.mark.filterwarnings("error")
+@given(st.lists(st.tuples(PRICE, PRICE, st.sampled_from([-1, 0, 1])), min_size=2, max_size=60))
+def test_any_prices_give_finite_figures_and_lose_at_most_everything(rows):
+    bars = bars_of([(first, max(first, close), min(first, close), close) for first, close, _ in rows])
+    evidence = Evidence().add(track_of(bars, forecasts_of(bars, [row[2] for row in rows], horizon=1)))
+    figures = evidence.figures()
+    assert figures.trading.net_return >= -1 and 0 <= figures.trading.max_drawdown <= 1
+    assert "nan" not in evidence.verdict(figures)[0].verdict

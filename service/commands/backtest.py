@@ -1,0 +1,134 @@
+"""`barcast backtest`: forecast skill and trading results over history files."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from barcast.service.commands import _options
+from barcast.service.commands._options import FILE, OUTPUT, Reading
+
+if TYPE_CHECKING:
+    from barcast.model.backtest import Run
+    from barcast.model.bars import Series
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, type=FILE)
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@click.option("--report", type=OUTPUT, help="Also write one self-contained HTML page with plots.")
+@click.option("--trades", type=OUTPUT, help="Also write every trade as CSV.")
+@click.option("--from", "start", metavar="TIME", help="The first bar to test. Earlier bars only warm the model.")
+@click.option("--to", "end", metavar="TIME", help="The last bar to test.")
+@click.option("--in-sample", is_flag=True, help="Keep bars that the snapshot was trained on. No edge is then claimed.")
+@click.option("--walk-forward", is_flag=True, help="Fine-tune, gate and trade through time, as a schedule would.")
+@click.option(
+    "--retrain-every",
+    type=click.IntRange(1),
+    help="Bars between the fine-tunes of --walk-forward.  [default: a fifth of them, at least 2,000]",
+)
+@_options.snapshot_option
+@_options.device_option
+@_options.reading_options
+def command(
+    files: tuple[Path, ...],
+    as_json: bool,
+    report: Path | None,
+    trades: Path | None,
+    start: str | None,
+    end: str | None,
+    in_sample: bool,
+    walk_forward: bool,
+    retrain_every: int | None,
+    snapshot: Path | None,
+    device: str,
+    reading: Reading,
+) -> None:
+    """Score a model's forecasts on history files, trade its signals, and say whether the result could be luck."""
+    from tqdm import tqdm
+
+    from barcast.kernels.device import open_device
+    from barcast.model import summary
+    from barcast.model.backtest import backtest
+    from barcast.model.forecaster import Runner
+    from barcast.model.report import page
+
+    first, last = _time(start, "--from", reading), _time(end, "--to", reading)
+    if first is not None and last is not None and first > last:
+        raise click.UsageError("--from is later than --to.")
+    _check_outputs([path for path in (report, trades) if path], [*files, *([snapshot] if snapshot else [])])
+    model = _options.load_snapshot(snapshot)
+    streams = [(series, reading.settings) for series in _named_series(files, reading)]
+
+    if walk_forward:
+        from barcast.model import walkforward
+
+        run = walkforward.walk_forward(
+            open_device(device),
+            model,
+            streams,
+            every=retrain_every,
+            start=first,
+            end=last,
+            in_sample=in_sample,
+            watch=lambda moments: tqdm(moments, desc="Retraining", disable=None, leave=False),
+        )
+    else:
+        shown = tqdm(streams, desc="Backtesting", unit="file", disable=None, leave=False)
+        run = backtest(Runner(open_device(device)), model, shown, start=first, end=last, in_sample=in_sample)
+
+    click.echo(run.result.model_dump_json(indent=2) if as_json else summary.text(run.result))
+    if report:
+        report.write_text(page(run), "utf-8")
+    if trades:
+        _write_trades(run, trades)
+
+
+def _time(text: str | None, option: str, reading: Reading) -> int | None:
+    """A time with no offset is read on the same clock as the files' own."""
+    import numpy as np
+
+    from barcast.model.clock import Zone, parse_time
+
+    if text is None:
+        return None
+    try:
+        seconds, is_local = parse_time(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint=option) from error
+    return int(Zone.named(reading.settings.timezone).to_utc(np.array([seconds]))[0]) if is_local else seconds
+
+
+def _check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
+    """Fails now rather than after a long run, and never writes over what it reads."""
+    taken = {path.resolve() for path in inputs}
+    for output in outputs:
+        if not output.parent.is_dir():
+            raise click.UsageError(f"The folder of {output} does not exist.")
+        if output.resolve() in taken:
+            raise click.UsageError(f"{output} is also an input or another output. Choose another name.")
+        taken.add(output.resolve())
+
+
+def _named_series(files: Sequence[Path], reading: Reading) -> list["Series"]:
+    """Each file once. Files whose streams share a name go by their paths."""
+    loaded = {path: _options.load_series(path, reading) for path in dict.fromkeys(files)}
+    uses = Counter(series.name for series in loaded.values())
+    return [series if uses[series.name] == 1 else replace(series, name=str(path)) for path, series in loaded.items()]
+
+
+def _write_trades(run: "Run", path: Path) -> None:
+    import polars as pl
+
+    from barcast.model.backtest import trade_table
+
+    # The quote mark keeps a spreadsheet from running a name that starts like a formula.
+    name = pl.col("stream").str.replace(r"^(\s*[=+@-])", "'${1}")
+    frames = [
+        pl.DataFrame(trade_table(stream)).select(pl.lit(stream.name).alias("stream"), pl.all())
+        for stream in run.streams
+    ]
+    pl.concat(frames).with_columns(name).write_csv(path)

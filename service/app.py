@@ -14,7 +14,7 @@ from starlette.types import ASGIApp
 
 from barcast.model.errors import BarcastError
 from barcast.service import node
-from barcast.service.api import bars, errors, health, model, snapshots, streams, training
+from barcast.service.api import bars, errors, evidence, health, model, snapshots, streams, training
 from barcast.service.api import socket as websocket
 from barcast.service.api.guard import Guard, check_keys
 from barcast.service.config import MAX_MESSAGE, Config
@@ -39,7 +39,7 @@ def create_app(running: node.Node) -> ASGIApp:
     )
     errors.install(app)
     # The hot routes come first. The streams' come last, as their paths match any suffix.
-    for module in (bars, websocket, health, model, snapshots, training, streams):
+    for module in (bars, websocket, health, model, snapshots, training, evidence, streams):
         app.include_router(module.router)
     if running.config.api_key:
         schema = app.openapi()

@@ -9,7 +9,8 @@ from typing import ParamSpec, TypeVar
 from barcast.kernels.device import Device
 from barcast.model.forecaster import Runner
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 THREADS, HEAVY_THREADS = 8, 2
 
 

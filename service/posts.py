@@ -57,6 +57,7 @@ class Options(Changes):
     check_spacing: bool = Field(True, description="Refuse a new stream whose bars are not spaced like its timeframe.")
     time_format: str | None = Field(None, description="For a file: how its times are written, such as `%d/%m/%Y`.")
     columns: str | None = Field(None, description="For a file: which column is which.")
+    decimal: Literal["point", "comma"] | None = Field(None, description="For a file: its decimal mark.")
     format: Literal["json", "csv"] = Field("json", description="`csv` replies with a header and flat rows.")
 
 

@@ -158,7 +158,7 @@ class Rebuilder:
             return np.empty(0, FORECAST)
         at = np.searchsorted(stored.bars["time"], times)
         series = replace(stored.series, bars=stored.bars[: at[-1] + 1])
-        each = self.bulk.runner.forecasts(head.snapshot, series, head.settings, int(at[0]))[at - at[0]]
+        each: Forecasts = self.bulk.runner.forecasts(head.snapshot, series, head.settings, int(at[0]))[at - at[0]]
         for record in np.frombuffer(head.forecast + head.preview, FORECAST):
             each[times == record["time"]] = record
         return each

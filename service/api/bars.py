@@ -20,7 +20,8 @@ from barcast.service.engine import Engine
 from barcast.service.posts import Options, Post, Receipt
 from barcast.service.store.streams import label, stream_name
 
-T, O = TypeVar("T"), TypeVar("O", bound=Options)  # noqa: E741
+T = TypeVar("T")
+Kind = TypeVar("Kind", bound=Options)
 
 
 class StreamOptions(Options):
@@ -32,8 +33,8 @@ class BatchOptions(Options):
     timeframe: str | None = Field(None, description="For bars that name none. A file's is otherwise inferred.")
 
 
-def options_of(connection: HTTPConnection, kind: type[O]) -> O:
-    options = cast("O", _parse(connection.scope["query_string"], kind))
+def options_of(connection: HTTPConnection, kind: type[Kind]) -> Kind:
+    options = cast("Kind", _parse(connection.scope["query_string"], cast("Any", kind)))
     if options.replace and "feed_only" in connection.scope:
         raise forbidden()
     return options

@@ -119,7 +119,7 @@ def split_file(body: bytes, options: Options, symbol: str | None, timeframe: str
 
 
 def _read(body: bytes, options: Options, timezone: str) -> list[files.Table]:
-    return files.read(body, files.ReadOptions(timezone, options.time_format, options.columns))
+    return files.read(body, files.ReadOptions(timezone, options.time_format, options.columns, options.decimal))
 
 
 def _only_table(tables: list[files.Table]) -> files.Table:

@@ -1,0 +1,48 @@
+# Each target installs what it needs into .venv first. ARGS goes to the command: make run ARGS="--port 9000".
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: run install test lint bench bench-serving model clean
+
+run: install
+	$(BIN)/barcast serve $(ARGS)
+
+install: $(VENV)/installed
+
+test: $(VENV)/installed-dev
+	$(BIN)/python -m pytest $(ARGS)
+
+# mypy cannot follow the package mapping in pyproject.toml, so it reads a tree of links.
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p build/links/barcast
+	for part in client kernels model service; do ln -sfn ../../../$$part build/links/barcast/$$part; done
+	$(BIN)/mypy -p barcast
+
+bench: $(VENV)/installed-peers
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+bench-serving: $(VENV)/installed-dev
+	$(BIN)/python -m benchmarks.serving $(ARGS)
+
+clean:
+	rm -rf $(VENV) build *.egg-info
+
+$(VENV)/created:
+	sh deploy/bootstrap.sh $(PYTHON) $(VENV)
+	touch $@
+
+$(VENV)/installed: $(VENV)/created pyproject.toml constraints.txt
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/installed-dev: $(VENV)/installed
+	$(INSTALL) --editable '.[dev]'
+	touch $@
+
+$(VENV)/installed-peers: $(VENV)/installed benchmarks/requirements.txt
+	$(INSTALL) --requirement benchmarks/requirements.txt
+	touch $@

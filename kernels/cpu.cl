@@ -82,6 +82,8 @@ INLINE vec exponential(vec x) {
 }
 
 #define ACCUMULATORS (6 * PANEL / LANES)
+// PoCL unrolls before it inlines, so the loop's own bound has to be a constant.
+#define EACH_SUM(i) _Pragma("unroll") for (int i = 0; i < ACCUMULATORS; i++) if (i < rows * vectors)
 
 // One block of a product, held in registers: `rows` by `vectors`, from row m and column n on.
 INLINE void multiply_block(Product p, int m, int n, const int rows, const int vectors) {
@@ -89,17 +91,13 @@ INLINE void multiply_block(Product p, int m, int n, const int rows, const int ve
     Floats left = p.left.at + m * p.left.down, right = cell(p.right, 0, n);
     const Matrix start = {cell(p.start, m, n), p.start.down, 1, p.start.panel, 0};
     const Matrix out = {cell(p.out, m, n), p.out.down, 1, p.out.panel, 0};
-#pragma unroll
-    for (int i = 0; i < rows * vectors; i++) sums[i] = p.adds ? load(cell(start, i / vectors, i % vectors * LANES)) : 0.0f;
+    EACH_SUM(i) sums[i] = p.adds ? load(cell(start, i / vectors, i % vectors * LANES)) : 0.0f;
 #pragma unroll 2
     for (int k = 0; k < p.depth; k++, left += p.left.across, right += p.right.down) {
         const Matrix row = {right, 0, 1, p.right.panel, 0};
-#pragma unroll
-        for (int i = 0; i < rows * vectors; i++)
-            sums[i] += left[i / vectors * p.left.down] * load(cell(row, 0, i % vectors * LANES));
+        EACH_SUM(i) sums[i] += left[i / vectors * p.left.down] * load(cell(row, 0, i % vectors * LANES));
     }
-#pragma unroll
-    for (int i = 0; i < rows * vectors; i++) store(cell(out, i / vectors, i % vectors * LANES), sums[i]);
+    EACH_SUM(i) store(cell(out, i / vectors, i % vectors * LANES), sums[i]);
 }
 
 #define SHORT_BLOCK 4  // rows; any fewer go one at a time, across LONE_VECTORS vectors

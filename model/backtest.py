@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from barcast.model import trading
+from barcast.model import outcomes, trading
 from barcast.model.bars import Bars, Series
 from barcast.model.equity import Curve
 from barcast.model.evidence import Evidence, Measured, Track
-from barcast.model.forecast import HORIZONS, JUMP, Forecasts
+from barcast.model.forecast import JUMP, Forecasts
 from barcast.model.forecaster import Runner
 from barcast.model.results import Backtest, Figures, LeftOut, Retraining, StreamResult, Trade
 from barcast.model.settings import Settings
@@ -117,9 +117,8 @@ class Study:
 
     def _trained(self, bars: Bars) -> NDArray[np.bool_]:
         """The bars that were trained on, and those whose longest horizon reaches one that was."""
-        so_far = np.append(0, np.cumsum(self.snapshot.seen.mask(bars)))
-        reached = np.minimum(np.arange(len(bars)) + max(HORIZONS) + 1, len(bars))
-        return so_far[reached] > so_far[:-1]
+        seen = self.snapshot.seen.mask(bars)
+        return seen | outcomes.sums_ahead(seen).any(axis=1)
 
     def _notes(self, figures: Figures, left_out: LeftOut) -> list[str]:
         notes = []
@@ -128,7 +127,7 @@ class Study:
         elif self._evidence.hindsight:
             notes.append("Bars that the snapshot was trained on are included, so these figures flatter it.")
         elif figures.forecasts:
-            notes.append("None of these bars is in-sample: the snapshot's training data does not hold them.")
+            notes.append("No bar was recognised as in-sample, that is, as one that the snapshot was trained on.")
         if left_out.warm_up:
             notes.append(
                 f"Left out {left_out.warm_up:,} warm-up bars: a stream is ready from bar {self.snapshot.warmup_bars:,}."

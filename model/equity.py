@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from barcast.model import trading
 from barcast.model.bars import DAY, Bars
+from barcast.model.outcomes import Reals
 from barcast.model.results import Performance
 from barcast.model.screen import Indices, Mask
-from barcast.model.trading import Reals, Trades
+from barcast.model.trading import Trades
 
 CAPITAL = 10_000
 YEAR = 365.25 * DAY

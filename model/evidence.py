@@ -9,10 +9,11 @@ from barcast.model import equity, luck, scoring, signal, trading
 from barcast.model.bars import Bars, iso
 from barcast.model.equity import CAPITAL, Curve
 from barcast.model.forecast import HORIZONS, Forecasts
+from barcast.model.outcomes import Reals
 from barcast.model.results import Figures, JumpTrades, Trading, Verdict
 from barcast.model.scoring import Tally
 from barcast.model.screen import Indices, Mask
-from barcast.model.trading import BPS, TRADE, Reals, Trades
+from barcast.model.trading import BPS, TRADE, Trades
 
 _CURVES_KEPT_APART = 32
 
@@ -164,7 +165,7 @@ class Evidence:
                 f"({_odds(_least(each) or 1)}{tried}), while over all streams {outcome}."
             )
         if result.net_return <= 0:
-            return False, f"No edge found: {outcome}."
+            return False, f"No edge found: {outcome}, which is no better than luck{tried}."
         chance = _least([*each, pooled]) or 1
         return False, f"No edge found: {outcome}, which cannot be told from luck ({_odds(chance)}{tried})."
 

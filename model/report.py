@@ -9,9 +9,9 @@ import numpy as np
 from barcast.model import equity, summary
 from barcast.model.backtest import Run
 from barcast.model.equity import Curve
+from barcast.model.outcomes import Reals
 from barcast.model.results import Backtest, Estimate
 from barcast.model.scoring import COVERAGES
-from barcast.model.trading import Reals
 
 Json: TypeAlias = dict[str, Any]
 

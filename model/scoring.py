@@ -11,12 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from barcast.model import outcomes
 from barcast.model.bars import Bars
-from barcast.model.forecast import HORIZONS, LEVELS, Forecasts
+from barcast.model.forecast import HORIZONS, Forecasts
 from barcast.model.head import BASELINE_QUANTILES
+from barcast.model.outcomes import Reals
 from barcast.model.results import Estimate, HorizonScore
 from barcast.model.screen import Indices, Mask
-from barcast.model.trading import Reals
 
 COVERAGES = (98, 90, 80, 50)  # of the intervals from the outermost quantiles inwards
 FEWEST_BLOCKS, MOST_BLOCKS = 4, 50
@@ -38,25 +39,22 @@ def tally(bars: Bars, forecasts: Forecasts, at: Indices, jumps: Mask, timeframe:
     length = _PERIOD * timeframe
     periods, starts = np.unique(forecasts["time"] // length, return_index=True)
     sums = np.zeros((len(periods), len(HORIZONS), _COVERED + len(COVERAGES)), np.float32)
-    log_close, jumps_so_far, rows = np.log(bars["close"]), np.cumsum(jumps), forecasts["row"]
+    log_close, spans_jump, rows = np.log(bars["close"]), outcomes.sums_ahead(jumps)[at] > 0, forecasts["row"]
     for which, horizon in enumerate(HORIZONS):
         end = np.minimum(at + horizon, len(bars) - 1)
         realised = (log_close[end] - log_close[at]).astype(np.float32)
-        quantiles, scale = np.ascontiguousarray(rows["returns"][:, which].T), rows["baseline"][:, which]
-        # Losses are in units of the baseline's volatility, so that no stream or stormy week swamps the rest.
-        outcome = realised / scale
-        baseline = _pinball(outcome, BASELINE_QUANTILES[which][:, None])
+        quantiles, scale = rows["returns"][:, which], rows["baseline"][:, which, None]
+        # As in the gate, losses are in baseline volatilities, so that no stream or stormy week swamps the rest.
+        outcome = np.clip(realised[:, None] / scale, -outcomes.WILDEST, outcomes.WILDEST)
+        baseline = outcomes.pinball(BASELINE_QUANTILES[which], outcome)
+        saved = baseline - outcomes.pinball((quantiles / scale)[:, None], outcome)
         call = np.sign(rows["p_up"][:, which] - 0.5) * np.sign(realised)
-        columns = [
-            np.ones_like(outcome),
-            baseline - _pinball(outcome, quantiles / scale),
-            baseline,
-            call != 0,
-            call > 0,
+        covered = [
+            (quantiles[:, step] <= realised) & (realised <= quantiles[:, ~step]) for step in range(len(COVERAGES))
         ]
-        columns += [(quantiles[step] <= realised) & (realised <= quantiles[~step]) for step in range(len(COVERAGES))]
-        scored = (end == at + horizon) & (jumps_so_far[end] == jumps_so_far[at])
-        sums[:, which] = np.add.reduceat(np.stack(columns) * scored, starts, axis=1).T
+        columns = np.stack([np.ones_like(realised), saved, baseline, call != 0, call > 0, *covered])
+        scored = (end == at + horizon) & ~spans_jump[:, which]
+        sums[:, which] = np.add.reduceat(columns * scored, starts, axis=1).T
     return Tally(periods * length, sums)
 
 
@@ -88,12 +86,6 @@ def time_blocks(times: NDArray[np.int64], count: int) -> Indices:
     """Numbers each time by its block, of at most `count` that hold about as many times each."""
     edges = np.sort(times)[len(times) * np.arange(1, count) // max(count, 1)]
     return np.searchsorted(edges, times, "right")
-
-
-def _pinball(outcome: NDArray[np.float32], quantiles: NDArray[np.float32]) -> NDArray[np.float32]:
-    miss = outcome - quantiles
-    levels = np.array(LEVELS, np.float32)[:, None]
-    return np.asarray((levels * miss - np.minimum(miss, 0)).mean(axis=0))
 
 
 def _ratio(above: Reals, below: Reals, least_error: float = 0.0) -> Estimate | None:

@@ -1,14 +1,11 @@
 """Simulated bars whose properties are known, for trying the product and for testing what it claims."""
 
 import math
-from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from barcast.model.bars import BAR, DAY, PRICES, Bars
-
-Reals: TypeAlias = NDArray[np.float64]
+from barcast.model.outcomes import Reals
 
 USUAL_START = 1_262_563_200  # Monday 2010-01-04
 LATEST_END = 1_767_225_600  # 2026-01-01

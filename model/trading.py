@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from barcast.model import signal
 from barcast.model.bars import Bars
 from barcast.model.forecast import Forecasts
+from barcast.model.outcomes import Reals
 from barcast.model.results import Reason
 from barcast.model.screen import Indices, Mask
 
@@ -37,7 +38,6 @@ TRADE = np.dtype(
     ]
 )
 Trades: TypeAlias = NDArray[np.void]
-Reals: TypeAlias = NDArray[np.float64]
 
 _LARGEST_MOVE = 1e6  # keeps sums finite whatever the prices
 

@@ -14,7 +14,7 @@ from barcast.model.forecaster import Runner
 from barcast.model.results import Retraining
 from barcast.model.settings import Settings
 from barcast.model.snapshot import Snapshot
-from barcast.model.train import Recipe, retrain
+from barcast.model.train import retrain
 
 USUAL_PERIODS = 5
 SHORTEST_USUAL_PERIOD = 2000
@@ -79,7 +79,7 @@ def schedule(closes: Sequence[NDArray[np.int64]], every: int | None) -> list[int
 def _retrained(known: list[Series], incumbent: Snapshot, device: Device) -> tuple[Snapshot, str]:
     """The model to go on with, and why. A fine-tune that fails leaves the incumbent serving."""
     try:
-        outcome = retrain(known, incumbent, base=incumbent, recipe=Recipe(), device=device, progress=lambda _: None)
+        outcome = retrain(known, incumbent, base=incumbent, device=device)
     except BarcastError as error:
         return incumbent, error.message
     return outcome.candidate if outcome.verdict.passed else incumbent, outcome.verdict.reason

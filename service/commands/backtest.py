@@ -59,6 +59,8 @@ def command(
     first, last = _time(start, "--from", reading), _time(end, "--to", reading)
     if first is not None and last is not None and first > last:
         raise click.UsageError("--from is later than --to.")
+    if retrain_every and not walk_forward:
+        raise click.UsageError("--retrain-every needs --walk-forward.")
     _check_outputs([path for path in (report, trades) if path], [*files, *([snapshot] if snapshot else [])])
     model = _options.load_snapshot(snapshot)
     streams = [(series, reading.settings) for series in _named_series(files, reading)]

@@ -1,8 +1,8 @@
-# Each target installs what it needs into .venv first. ARGS goes to the command: make run ARGS="--port 9000".
-PYTHON ?= python3
-VENV ?= .venv
+# Each target first installs what it needs into .venv. ARGS goes to the command: make run ARGS="--port 9000".
+PYTHON = python3
+VENV = .venv
 BIN = $(VENV)/bin
-INSTALL = $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
 .PHONY: run install test lint bench bench-serving model clean
 
@@ -36,6 +36,7 @@ $(VENV)/created:
 	touch $@
 
 $(VENV)/installed: $(VENV)/created pyproject.toml constraints.txt
+	@echo "Installing barcast into $(VENV). The first time takes a minute or two."
 	$(INSTALL) --editable .
 	touch $@
 

@@ -1,0 +1,23 @@
+"""`barcast worker`."""
+
+import click
+
+from barcast.service.config import Config
+
+
+@click.command("worker")
+@click.option("--database", metavar="URL", required=True, help="The cluster's postgresql:// URL.")
+@click.option("--train-device", default=Config.train_device, help="auto, cpu, gpu, or part of a device's name.")
+def command(database: str, train_device: str) -> None:
+    """Run a cluster's training jobs, one at a time. Start its nodes with --no-jobs to leave them all to workers."""
+    import asyncio
+
+    from barcast.kernels.device import DeviceError, open_device
+    from barcast.service import logs, worker
+
+    logs.configure()
+    try:
+        open_device(train_device)  # or it would claim every job, and fail each
+    except DeviceError as error:
+        raise click.ClickException(str(error)) from error
+    asyncio.run(worker.work(database, train_device))

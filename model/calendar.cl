@@ -60,7 +60,7 @@ static int kind_of(Date date) {
     bool monday_off = date.weekday == 0 && ((month <= 2 && week == 2) || (month == 5 && day >= 25) || (month == 9 && !week));
     if ((month == 12 && day >= 24) || (month == 1 && day == 1)) return YEAR_END;
     if (monday_off || (month == 7 && day == 4) || (month == 11 && date.weekday == 3 && week == 3)) return US_HOLIDAY;
-    if (date.weekday == 4 && (month == 1 ? day >= 4 && day <= 10 : day >= 2 && day <= 8)) return PAYROLLS;
+    if (date.weekday == 4 && (month == 1 ? day >= 4 && day <= 10 : day <= 7)) return PAYROLLS;
     if (date.weekday == 2 && (month % 3 == 0 ? day >= 14 && day <= 20 : month % 3 == 1 && day >= 26)) return FED_WEEK;
     return ORDINARY;
 }

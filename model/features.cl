@@ -11,7 +11,7 @@
 #define BLOCKS ((FEATURES + 15) / 16)
 #define JUMP_PERCENT 0.2f  // a jump's gap passes this log distance, and JUMP_LEVELS times the level
 #define JUMP_LEVELS 8.0f
-#define MOST 10.0f  // no bar counts for more than this many times the level
+#define MOST 5.0f  // no bar counts for more than this many times the level
 #define LEAST_LEVEL 1e-8f
 #define MOST_LEVEL 1.0f
 #define SHORT_BREAK (3 * HOUR)  // the gap over a break has its own running size: one for nights, one for weekends
@@ -24,13 +24,13 @@
 #define P_PRIOR 3.0f
 #endif
 #ifndef P_DAY
-#define P_DAY 0.012f
+#define P_DAY 0.006f
 #endif
 #ifndef P_SEASON
-#define P_SEASON 0.004f
+#define P_SEASON 0.003f
 #endif
 #ifndef P_WEEK
-#define P_WEEK 0.02f
+#define P_WEEK 0.008f
 #endif
 #ifndef P_WEEKPRIOR
 #define P_WEEKPRIOR 10.0f
@@ -48,13 +48,13 @@
 #define P_CLIP 3.0f
 #endif
 #ifndef P_RANGE
-#define P_RANGE 0.7f
+#define P_RANGE 0.85f
 #endif
 #ifndef P_DRIFT
-#define P_DRIFT 0.004f
+#define P_DRIFT 0.002f
 #endif
 #ifndef P_POWER
-#define P_POWER 0.0f
+#define P_POWER 0.7f
 #endif
 
 enum { BY_DAY, BY_SUMMER, BY_WEEK, BY_KIND, BY_MINUTE, CALENDARS };
@@ -164,6 +164,8 @@ static void observe_volume(Seen *seen, ulong volume, float usual) {
     running->volume.zw += (float2)(0.2f, 0.1f) * ((float2)(seen->volume, given) - running->volume.zw);
 }
 
+static float surprise_of(const Seen *seen) { return 2 * (sqrt(fmin(seen->size, 8.0f)) - 1); }
+
 // The running means that only a bar that moved may change: a weekend of filler must not take the level to nothing.
 static void observe_move(Seen *seen, float size, float body) {
     Running *running = &seen->running;
@@ -185,7 +187,7 @@ static void observe_move(Seen *seen, float size, float body) {
     running->trend = keep * running->trend + sqrt(1 - keep * keep) * move;
     float4 habit = (float4)(fabs(running->trend.xy), fmax(fabs(move) - 1.5f, 0), fmin(fabs(seen->size - 1), 3.0f));
     running->habit += slow * (habit - running->habit);
-    running->bias += 0.005f * (fmin(seen->size - 1, P_CLIP) - running->bias);
+    running->bias += 0.005f * (surprise_of(seen) - running->bias);
 }
 
 static Seen observe(__global const State *state, Bar bar, int timeframe) {
@@ -243,7 +245,7 @@ static void learn_season(__global State *state, const Seen *seen, int timeframe)
     float quarter = sqrt(in_quarter), hour = sqrt(in_hour);
     float least[] = {P_DAY * quarter, P_SEASON * hour, P_WEEK * hour, P_KIND * hour, 0.002f};
     float prior[] = {P_PRIOR / quarter, 50 / hour, P_WEEKPRIOR / in_hour, P_KINDPRIOR / in_hour, 10};
-    float surprise = fmin(seen->size - 1, P_CLIP) - seen->running.bias;
+    float surprise = surprise_of(seen) - seen->running.bias;
     for (int calendar = 0; calendar < CALENDARS; calendar++) {
         if (seen->cells[calendar] == NO_CELL) continue;
         __global float2 *cell = &state->factors[seen->cells[calendar]];

@@ -32,6 +32,7 @@ CONTEXT = np.dtype([("baseline", "<f4", len(HORIZONS)), ("marks", "<f4"), ("chan
 CONTEXT_SOURCE = f"typedef struct {{ float baseline[{len(HORIZONS)}], marks, change, size; }} Context;\n"
 
 STATE_BYTES = 7712
+_FLOATS = slice(24, -3 * 672)  # after the count, time and close, and before the sessions
 States: TypeAlias = NDArray[np.uint8]
 VERSION = 1
 _HEADER = struct.Struct("<II")  # the version, and the CRC of the state, which starts with the bar count
@@ -68,6 +69,9 @@ def state_of(checkpoint: bytes) -> States:
         return np.zeros(STATE_BYTES, np.uint8)
     state = checkpoint[_HEADER.size :]
     if len(state) != STATE_BYTES or _HEADER.unpack_from(checkpoint) != (VERSION, zlib.crc32(state)):
+        raise DamagedCheckpoint
+    # A CRC does not vouch for an uploaded state. The kernel takes no index from it, so finite numbers are enough.
+    if not np.isfinite(np.frombuffer(state[_FLOATS], np.float32)).all():
         raise DamagedCheckpoint
     return np.frombuffer(state, np.uint8)
 

@@ -6,7 +6,7 @@
 
 #define STEPS (LEVELS - 1)
 #define MEDIAN (LEVELS / 2)
-#define EACH (2 + STEPS)
+#define HORIZON_OUTPUTS (2 + STEPS)
 #define CENTRE 0.5f
 #define NARROWEST -1.4f  // no step is under a quarter of the baseline's, however long a stream has been flat
 #define WIDEST 2.0f
@@ -53,7 +53,7 @@ __kernel void finish_rows(__global const float *outputs, __global const Context 
         float means[HORIZONS];
         for (int horizon = 0; horizon < HORIZONS; horizon++) {
             float steps[STEPS], quantiles[LEVELS], unit = context.baseline[horizon], mean = 0, variance = 0;
-            quantiles_of(outputs + ((size_t)index * HORIZONS + horizon) * EACH, horizon, steps, quantiles);
+            quantiles_of(outputs + ((size_t)index * HORIZONS + horizon) * HORIZON_OUTPUTS, horizon, steps, quantiles);
             for (int level = 0; level < LEVELS; level++) mean += shares[level] * quantiles[level];
             float doubted = (1 - bounded(calibration->centre[horizon], 0, 1)) * quantiles[MEDIAN];
             for (int level = 0; level < LEVELS; level++) {
@@ -86,8 +86,8 @@ float2 row_loss(__global const float *outputs, __global const float *targets, __
     float weight = targets[2 * HORIZONS], loss = 0;
     if (weight == 0) return 0;
     for (int horizon = 0; horizon < HORIZONS; horizon++) {
-        __global const float *raw = outputs + horizon * EACH;
-        __global float *out = gradient + horizon * EACH;
+        __global const float *raw = outputs + horizon * HORIZON_OUTPUTS;
+        __global float *out = gradient + horizon * HORIZON_OUTPUTS;
         float steps[STEPS], quantiles[LEVELS], slopes[LEVELS], all = 0, scale = 0, below = 0;
         quantiles_of(raw, horizon, steps, quantiles);
         for (int level = 0; level < LEVELS; level++) {

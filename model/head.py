@@ -14,7 +14,7 @@ OUTPUTS = len(HORIZONS) * (len(LEVELS) + 1)
 TARGETS = 2 * len(HORIZONS) + 1
 
 # Returns over the baseline volatility, pooled over the bundled model's training series and made symmetric.
-_UPPER_QUANTILES = np.array([[0.57, 1.22, 1.70, 3.0], [0.55, 1.18, 1.65, 2.9], [0.56, 1.18, 1.62, 2.8]])
+_UPPER_QUANTILES = np.array([[0.61, 1.22, 1.67, 2.82], [0.60, 1.22, 1.67, 2.82], [0.63, 1.27, 1.71, 2.83]])
 BASELINE_QUANTILES = np.hstack([-_UPPER_QUANTILES[:, ::-1], np.zeros((3, 1)), _UPPER_QUANTILES]).astype(np.float32)
 
 # Takes the network at its word: each edge is its own horizon's mean return.

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp
 
 from barcast.model.errors import BarcastError
 from barcast.service import node
-from barcast.service.api import bars, errors, evidence, health, model, snapshots, streams, training
+from barcast.service.api import bars, errors, evidence, health, model, snapshots, streams, training, web
 from barcast.service.api import socket as websocket
 from barcast.service.api.guard import Guard, check_keys
 from barcast.service.config import MAX_MESSAGE, Config
@@ -38,14 +38,14 @@ def create_app(running: node.Node) -> ASGIApp:
         redirect_slashes=False,
     )
     errors.install(app)
-    # The hot routes come first. The streams' come last, as their paths match any suffix.
-    for module in (bars, websocket, health, model, snapshots, training, evidence, streams):
+    # The streams' routes come last, as their paths match any suffix.
+    for module in (bars, websocket, health, model, snapshots, training, web, evidence, streams):
         app.include_router(module.router)
     if running.config.api_key:
         schema = app.openapi()
         schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         schema["security"] = [{"key": []}]
-    return Guard(app, running.config)
+    return Guard(app, bars.direct, running.config)
 
 
 def serve(config: Config) -> None:
@@ -56,7 +56,7 @@ def serve(config: Config) -> None:
     except OSError as error:
         message = f"Cannot listen on {config.host}:{config.port} ({error.strerror}): choose another --host or --port."
         raise BarcastError("cannot_listen", message) from None
-    with listener, asyncio.Runner(loop_factory=uvicorn.Config("").get_loop_factory()) as runner:
+    with listener, asyncio.Runner(loop_factory=uvicorn.Config("", log_config=None).get_loop_factory()) as runner:
         runner.run(_serve(config, listener))
 
 

@@ -1,5 +1,6 @@
 """Bars as users send them, and the check that two forecasts are the same."""
 
+from dataclasses import replace
 from functools import cache
 from urllib.parse import quote
 
@@ -7,10 +8,11 @@ import numpy as np
 import polars as pl
 
 from barcast.kernels.device import open_device
+from barcast.kernels.weights import random_weights
 from barcast.model.bars import Series, iso
 from barcast.model.forecaster import Runner
 from barcast.model.settings import Settings
-from barcast.model.snapshot import bundled
+from barcast.model.snapshot import bundled, save
 
 TOLERANCE = 1e-3  # of a forecast's q05 to q95 width
 
@@ -41,6 +43,17 @@ def post(server, symbol, bars, timeframe="1h", **options):
     """Posts an array of bars, as a list if it is short and as a file otherwise, and gives the reply."""
     body = {"json": as_json(bars)} if len(bars) <= 500 else {"content": as_csv(bars)}
     return ok(server.http.post(f"{path(symbol, timeframe)}/bars", params=options, **body))
+
+
+def other_model():
+    """A servable snapshot with random weights, in a shape other than the bundled one's."""
+    shape = replace(bundled().shape, layers=2, window=20, key_size=4, heads=8, units=40)
+    return replace(bundled(), shape=shape, weights=random_weights(shape, 1), position=0)
+
+
+def upload(server, snapshot, folder):
+    save(snapshot, file := folder / f"{snapshot.id}.safetensors")
+    return ok(server.http.post("/v1/snapshots/upload", content=file.read_bytes()))["id"]
 
 
 @cache

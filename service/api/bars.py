@@ -1,15 +1,15 @@
 """Posting bars: the hot path."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Annotated, Any, TypeVar, cast, get_type_hints
+from typing import Annotated, Any, TypeVar, cast
 from urllib.parse import parse_qsl
 
 import orjson
 from fastapi import APIRouter, Query, Request, Response
-from fastapi.routing import APIRoute
 from pydantic import Field, ValidationError
 from starlette.requests import HTTPConnection
+from starlette.types import Receive, Scope, Send
 
 from barcast.model.errors import BarcastError
 from barcast.model.screen import NAMED_PROBLEMS, InvalidBar
@@ -22,6 +22,7 @@ from barcast.service.store.streams import label, stream_name
 
 T = TypeVar("T")
 Kind = TypeVar("Kind", bound=Options)
+router = APIRouter(tags=["bars"])
 
 
 class StreamOptions(Options):
@@ -48,15 +49,18 @@ def _parse(query: bytes, kind: type[Options]) -> Options:
         raise errors.invalid(error.errors()) from None
 
 
-class DirectRoute(APIRoute):
-    """Calls its endpoint without FastAPI's dependency machinery, which costs more than a forward pass."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        endpoint, kind = self.endpoint, get_type_hints(self.endpoint)["options"]
-        return lambda request: endpoint(request, options_of(request, kind), **request.scope["path_params"])
-
-
-router = APIRouter(tags=["bars"], route_class=DirectRoute)
+async def direct(scope: Scope, receive: Receive, send: Send) -> None:
+    """Serves this module's two routes. FastAPI only documents them: its layers cost more than a forward pass."""
+    request = Request(scope, receive)
+    try:
+        if scope["path"] == "/v1/bars":
+            response = await post_many(request, options_of(request, BatchOptions))
+        else:
+            symbol, _, timeframe = scope["path"].removeprefix("/v1/streams/").removesuffix("/bars").rpartition("/")
+            response = await post_bars(request, options_of(request, StreamOptions), symbol, timeframe)
+    except Exception as error:
+        response = errors.reply(scope["state"]["node"].engine.explain(error))
+    await response(scope, receive, send)
 
 
 def _takes(bar: type[schemas.Bar], example: object) -> dict[str, Any]:

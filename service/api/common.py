@@ -6,6 +6,8 @@ from typing import Annotated, Any
 from fastapi import Depends, Path, Request, Response
 from pydantic import BeforeValidator, WithJsonSchema
 from starlette.datastructures import UploadFile
+from starlette.exceptions import HTTPException
+from starlette.formparsers import MultiPartException
 from starlette.requests import ClientDisconnect
 
 from barcast.model.clock import parse_time
@@ -57,6 +59,8 @@ async def upload(request: Request) -> AsyncIterator[bytes]:
                 raise BarcastError("invalid_form", "A form must hold one file and nothing else: options go in the URL.")
             while piece := await values[0].read(MIB):
                 yield piece
+    except (HTTPException, MultiPartException) as error:
+        raise BarcastError("invalid_form", f"The multipart form cannot be read: {error}", 400) from None
     except ClientDisconnect:
         raise BarcastError("incomplete_body", "The connection closed before the whole body came.", 400) from None
 

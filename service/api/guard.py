@@ -44,8 +44,8 @@ def forbidden() -> BarcastError:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, config: Config) -> None:
-        self.app, self.max_requests = app, config.max_requests
+    def __init__(self, app: ASGIApp, bars: ASGIApp, config: Config) -> None:
+        self.app, self.bars, self.max_requests = app, bars, config.max_requests
         self.api_key, self.feed_key = (config.api_key or "").encode(), (config.feed_key or "").encode()
         self.requests = self.large_bodies = 0
 
@@ -68,7 +68,7 @@ class Guard:
         self.requests += 1
         self.large_bodies += large
         try:
-            await self.app(scope, _counted(receive, limit) if large else receive, send)
+            await (self.bars if takes_bars else self.app)(scope, _counted(receive, limit) if large else receive, send)
         finally:
             self.requests -= 1
             self.large_bodies -= large

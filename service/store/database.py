@@ -134,8 +134,8 @@ class Database(ABC):
                 )
 
 
-def open_database(location: Path | str) -> Database:
-    """Opens a SQLite file given as a Path, or a PostgreSQL URL given as text, and creates the tables it lacks."""
+def open_database(location: Path | str, *, create: bool = True) -> Database:
+    """Opens a SQLite file given as a Path, or a PostgreSQL URL given as text, and may create the tables."""
     database: Database
     if isinstance(location, Path):
         from barcast.service.store.sqlite import Sqlite
@@ -149,5 +149,6 @@ def open_database(location: Path | str) -> Database:
         except ModuleNotFoundError as error:
             raise BarcastError("missing_extra", "PostgreSQL needs an extra: pip install '.[postgres]'.") from error
         database = Postgres(location)
-    database._create()
+    if create:
+        database._create()
     return database

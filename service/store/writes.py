@@ -78,7 +78,8 @@ class Writes:
             if not stream:
                 room = self._room(connection) if room is None else room - 1
                 try:
-                    stream = self._create(connection, name, room)
+                    self._require_room(room, 1)
+                    stream = _create(connection, name)
                 except (Conflict, BarcastError) as refusal:
                     outcomes[name] = refusal
                     continue
@@ -104,19 +105,12 @@ class Writes:
     def _room(self, connection: Connection) -> int:
         return self.max_streams - int(connection.execute("SELECT COUNT(*) FROM streams").fetchone()[0])
 
-    def _create(self, connection: Connection, name: Name, room: int) -> int:
-        if room <= 0:
+    def _require_room(self, room: int, needed: int) -> None:
+        if room < needed:
             message = (
                 f"This server holds its limit of {self.max_streams:,} streams: delete some, or raise --max-streams."
             )
             raise BarcastError("too_many_streams", message, 409)
-        created = connection.execute(
-            "INSERT INTO streams (symbol, timeframe, settings) VALUES (?, ?, ?) ON CONFLICT DO NOTHING RETURNING id",
-            (*name, _json(DEFAULTS)),
-        ).fetchall()
-        if not created:
-            raise Conflict
-        return int(created[0][0])
 
     def rewrite(self, rewrites: Sequence[Rewrite], also: Callable[[Connection], None] | None = None) -> list[int]:
         """Stores the bars in small commits, then publishes them all in one, in which `also` runs. Gives the ids."""
@@ -131,6 +125,8 @@ class Writes:
             with self.database.write() as connection:
                 _stage(connection, pieces)
                 retired: list[int] = []
+                if new := sum(not each.stored.entry.id for each in rewrites):
+                    self._require_room(self._room(connection), new)
                 ids = [self._publish(connection, each, retired) for each in rewrites]
                 _drop_blobs(connection, retired[:BLOBS_A_COMMIT])
                 if also:
@@ -143,7 +139,7 @@ class Writes:
 
     def _publish(self, connection: Connection, rewrite: Rewrite, retired: list[int]) -> int:
         entry, bars, earlier = rewrite.stored.entry, rewrite.bars, rewrite.earlier
-        stream = entry.id or self._create(connection, entry.name, self._room(connection))
+        stream = entry.id or _create(connection, entry.name)
         claim = "UPDATE streams SET layout = layout + 1 WHERE id = ? AND layout = ?"
         if not connection.execute(claim, (stream, entry.layout)).rowcount:
             raise Conflict
@@ -203,6 +199,16 @@ class Writes:
                     _drop_blobs(connection, blobs[start : start + 4 * BLOBS_A_COMMIT])
         except BarcastError:
             return
+
+
+def _create(connection: Connection, name: Name) -> int:
+    created = connection.execute(
+        "INSERT INTO streams (symbol, timeframe, settings) VALUES (?, ?, ?) ON CONFLICT DO NOTHING RETURNING id",
+        (*name, _json(DEFAULTS)),
+    ).fetchall()
+    if not created:
+        raise Conflict
+    return int(created[0][0])
 
 
 def _json(settings: Settings | None) -> str | None:

@@ -1,0 +1,125 @@
+"""The store's own promises, on SQLite and on PostgreSQL."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from barcast.model.errors import BarcastError
+from barcast.model.forecast import FORECAST
+from barcast.model.simulate import simulate
+from barcast.service.store import writes as writing
+from barcast.service.store.database import FORMAT, StoreError, open_database
+from barcast.service.store.streams import CHUNK, END, Streams
+from barcast.service.store.writes import Append, Conflict, Rewrite, Writes
+
+BARS, NAME = simulate(8 * CHUNK + 50), ("X", 3600)
+
+
+@pytest.fixture
+def store(database):
+    return Streams(database), Writes(database, max_streams=10)
+
+
+def whole(stored, bars, **more):
+    return Rewrite(stored, bars, 0, [b""] * (len(bars) // CHUNK + 1), False, stored.entry.settings, **more)
+
+
+def live(entry, index):
+    issued = np.zeros(1, FORECAST)
+    issued["time"], issued["position"] = BARS["time"][index], entry.version
+    bar, time = BARS[index].tobytes(), int(BARS["time"][index])
+    return Append(entry.id, entry.version, entry.name, bar, issued.tobytes(), index + 1, time, False, None)
+
+
+def blobs(database):
+    with database.read() as connection:
+        return connection.execute("SELECT COUNT(*) FROM blobs").fetchone()[0]
+
+
+def test_a_stale_append_is_left_out_and_the_rest_are_committed(store):
+    streams, writes = store
+    empty, other = streams.read(NAME).entry, streams.read(("Y", 60)).entry
+    writes.append([live(empty, 0)])
+    first = streams.entry(NAME)
+    assert writes.append([live(first, 1)]) == [first.id]
+    stale, fresh = writes.append([live(first, 2), live(other, 0)])
+    assert (type(stale), fresh) == (Conflict, streams.entry(other.name).id)
+    assert isinstance(writes.append([live(empty, 0)])[0], Conflict)
+    assert streams.read(NAME).bars.tobytes() == BARS[:2].tobytes()
+
+
+def test_a_deleted_streams_version_is_never_valid_again(store):
+    streams, writes = store
+    writes.append([live(streams.read(NAME).entry, 0)])
+    writes.delete(old := streams.entry(NAME))
+    writes.append([live(streams.read(NAME).entry, 0)])
+    assert isinstance(writes.append([live(old, 1)])[0], Conflict)
+
+
+def test_an_overtaken_upload_leaves_nothing_but_an_overtaken_fold_counts(store, database):
+    streams, writes = store
+    writes.append([live(streams.read(NAME).entry, 0)])
+    before = streams.read(NAME)
+    writes.append([live(before.entry, 1)])
+    with pytest.raises(Conflict):
+        writes.rewrite([whole(before, BARS)])
+    assert blobs(database) == 0
+    writes.rewrite([whole(before, before.bars, changes=False)])
+    after = streams.read(NAME)
+    assert (after.bars.tobytes(), after.logged, len(streams.forecasts(NAME))) == (BARS[:2].tobytes(), 1, 2)
+
+
+def test_space_is_given_back(store, database, monkeypatch):
+    streams, writes = store
+    for _ in range(2):
+        writes.rewrite([whole(streams.read(NAME), BARS)])
+    with pytest.raises(ZeroDivisionError):
+        writes.rewrite([whole(streams.read(NAME), BARS)], also=lambda _: 1 / 0)
+    writes.sweep()
+    assert blobs(database) > 9
+    monkeypatch.setattr(writing, "ABANDONED_AFTER", 0)
+    writes.sweep()
+    assert (blobs(database), len(streams.read(NAME).bars)) == (9, len(BARS))
+    writes.delete(streams.entry(NAME))
+    assert blobs(database) == 0
+
+
+def test_any_range_reads_the_same_from_chunks_and_log(store):
+    streams, writes = store
+    writes.rewrite([whole(streams.read(NAME), BARS[:-90])])
+    for index in range(len(BARS) - 90, len(BARS)):
+        writes.append([live(streams.entry(NAME), index)])
+        if index % 4 == 0:
+            writes.rewrite([replace(whole(stored := streams.read(NAME), stored.bars), changes=False)])
+        writes.append([live(streams.entry(NAME), index)])
+    places, times = st.integers(0, len(BARS) - 1) | st.integers(len(BARS) - 99, len(BARS) - 1), BARS["time"].tolist()
+
+    @given(places, places, st.sampled_from([1, 7, 50, CHUNK, 3000]))
+    def check(first, last, limit):
+        span = times[first], times[last], limit
+        assert streams.bars(NAME, *span)[1].tobytes() == BARS[first : last + 1][-limit:].tobytes()
+        assert streams.forecasts(NAME, *span)["time"].tolist() == times[max(first, len(BARS) - 90) : last + 1][-limit:]
+        for since, needed in ((times[first], first - limit), (END, len(BARS) - limit)):
+            stored = streams.read(NAME, since=since, context=limit)
+            assert needed - 3 * CHUNK < stored.earlier <= max(0, needed)
+            assert stored.bars.tobytes() == BARS[stored.earlier :].tobytes()
+
+    check()
+
+
+def test_a_failed_statement_rolls_back_and_the_next_works(database):
+    with pytest.raises(StoreError), database.write() as connection:
+        connection.execute("INSERT INTO meta VALUES ('twice', '1')")
+        connection.execute("INSERT INTO meta VALUES ('twice', '2')")
+    with database.write() as connection:
+        assert connection.execute("SELECT 1 FROM meta WHERE name = 'twice'").fetchall() == []
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    with open_database(tmp_path / "db").write() as connection:
+        connection.execute("UPDATE meta SET value = ? WHERE name = 'format'", (FORMAT + 1,))
+    with pytest.raises(BarcastError, match="upgrade barcast"):
+        open_database(tmp_path / "db")

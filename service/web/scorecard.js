@@ -1,0 +1,36 @@
+// How issued forecasts have fared: for one stream or all, and for each model that issued them.
+
+import { perform } from "./actions.js";
+import { get } from "./api.js";
+import { byId, make, show } from "./dom.js";
+import { estimate, figures, HOW_TO_READ, scope, verdict } from "./figures.js";
+import * as format from "./format.js";
+
+/** Only when asked: over thousands of streams this is real work for the server. */
+export function openScorecard() {
+  perform(byId("refresh-scorecard"), async () => show(byId("pooled-scorecard"), await get("v1/scorecard"), scorecard));
+}
+
+export function scorecard(card) {
+  const leftOut = card.in_sample ? ` Left out, as the model was trained on them: ${format.number(card.in_sample)}.` : "";
+  if (!card.horizons.some((horizon) => horizon.scored)) {
+    const why = "Only forecasts issued as new bars arrive are scored, once their outcome is known. For history, run a backtest.";
+    return make("p.quiet", `Nothing is scored yet. ${why}${leftOut}`);
+  }
+  const streams = card.streams.length > 1 ? `, over ${format.counted(card.streams.length, "stream")}` : "";
+  return [
+    verdict(card),
+    card.drift && streams && make("p.callout.warn", "At least one stream is flagged for drift."),
+    figures(card),
+    make("p.note", `${scope(card)}${streams}.${leftOut} ${HOW_TO_READ}`),
+    make("h3", "By snapshot"),
+    card.models.map(byModel),
+  ];
+}
+
+function byModel(score) {
+  const headline = make("span.quiet", ` ${scope(score)}. 1-bar skill `, estimate(score.horizons[0].skill));
+  return make("details", make("summary", make("code", format.listed(score.snapshots)), headline), figures(score));
+}
+
+byId("refresh-scorecard").addEventListener("click", openScorecard);

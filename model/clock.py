@@ -53,7 +53,7 @@ class Zone:
         """
         changes, offsets = self._changes
         if not len(changes):
-            return np.subtract(local_seconds, offsets[0])
+            return local_seconds - int(offsets[0])
         if len(local_seconds) > 1 and local_seconds[0] > local_seconds[-1] + 3600:
             return self.to_utc(local_seconds[::-1], after, step)[::-1]
         era = (changes + np.maximum(offsets[:-1], offsets[1:])).searchsorted(local_seconds, "right")

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from barcast.model.bars import PRICES
@@ -35,6 +34,7 @@ class Layout:
     symbol: int | None = None
     closed: int | None = None
     is_utc: bool = False  # the time's heading says so
+    is_guessed: bool = False  # there were no headings to go by
 
 
 def layout(grid: Grid, columns: str | None) -> Layout:
@@ -44,7 +44,7 @@ def layout(grid: Grid, columns: str | None) -> Layout:
     return _by_content(grid)
 
 
-def _unknown(problem: str) -> BarcastError:
+def unknown(problem: str) -> BarcastError:
     return BarcastError("unknown_columns", f"{problem} {ADVICE}")
 
 
@@ -57,7 +57,7 @@ def _renamed(grid: Grid, columns: str) -> list[str]:
     items, width = [item.strip() for item in columns.split(",")], grid.sample.width
     if not any("=" in item or ":" in item for item in items):
         if len(items) > width:
-            raise _unknown(f"columns names {len(items)} columns, and the file has {width}.")
+            raise unknown(f"columns names {len(items)} columns, and the file has {width}.")
         return items + [""] * (width - len(items))
     headings = [name.strip().casefold() for name in grid.names]
     chosen: dict[str, int | None] = {}
@@ -66,7 +66,7 @@ def _renamed(grid: Grid, columns: str) -> list[str]:
         if heading in ROLES and (role not in ROLES or heading not in headings):
             role, heading = heading, role
         if role not in ROLES:
-            raise _unknown(f"{item[:60]!r} in columns names none of {', '.join(ROLES)}.")
+            raise unknown(f"{item[:60]!r} in columns names none of {', '.join(ROLES)}.")
         if heading in headings:
             chosen[role] = headings.index(heading)
         elif heading == "none":
@@ -74,14 +74,13 @@ def _renamed(grid: Grid, columns: str) -> list[str]:
         elif heading in map(str, range(1, width + 1)):
             chosen[role] = int(heading) - 1
         else:
-            raise _unknown(
-                f"The file has no column {heading[:60]!r}: its headings are {_listed(grid.names) or 'none'}."
-            )
+            raise unknown(f"The file has no column {heading[:60]!r}: its headings are {_listed(grid.names) or 'none'}.")
     taken = {"time" if role == "date" else role for role in chosen}
-    names = [
-        "" if vocabulary.meaning(name)[0] in taken and not _is_clock(grid, at) else name
-        for at, name in enumerate(grid.names or [""] * width)
-    ]
+    names = list(grid.names) or [""] * width
+    for at, name in enumerate(names):
+        role = vocabulary.meaning(name)[0]
+        if role in taken and not (role == "time" and _is_clock(grid, at)):
+            names[at] = ""
     for role, at in chosen.items():
         if at is not None:
             names[at] = role
@@ -108,8 +107,13 @@ def _by_heading(grid: Grid, names: Sequence[str]) -> Layout:
     moments = [at for at in ranked["time"] if times.is_moment(grid.sample[:, at])]
     moments = moments or [at for at in index if times.is_moment(grid.sample[:, at], named=False)] or ranked["time"]
     if not moments:
-        raise _unknown(f"No column holds the time at which a bar opens: the headings are {_listed(names)}.")
-    clocks = [at for at in ranked["time"] if _is_clock(grid, at)]
+        raise unknown(f"No column holds the time at which a bar opens: the headings are {_listed(names)}.")
+    clocks = [
+        at
+        for at in ranked["time"]
+        if _is_clock(grid, at)
+        and (vocabulary.CLOCK_WORDS.intersection(vocabulary.words(names[at])) or ":" in str(grid.sample[0, at]))
+    ]
     time = next((at for at in moments if at not in clocks or "dat" in names[at].lower()), moments[0])
     clock = next((at for at in clocks if at != time), None)
     if clock is None and time + 1 not in used and _is_clock(grid, time + 1) and ":" in str(grid.sample[0, time + 1]):
@@ -134,21 +138,20 @@ def _values(grid: Grid, names: Sequence[str], meanings: list[tuple[str, int, str
         role, _, rest = meanings[at]
         if role not in (*PRICES, "volume"):
             continue
-        kept = sets[labels[at], rest.lower() if rest.lower() in SIDES else rest].setdefault(role, at)
+        label, rest = ("", labels[at]) if labels[at].lower() in SIDES[1:] else (labels[at], rest)
+        kept = sets[label, rest.lower() if rest.lower() in SIDES else rest].setdefault(role, at)
         if role != "volume" and names[kept] == names[at] and not grid.sample[:, at].equals(grid.sample[:, kept]):
-            raise _unknown(f"Columns {kept + 1} and {at + 1} are both headed {names[at][:40]!r}.")
+            raise unknown(f"Columns {kept + 1} and {at + 1} are both headed {names[at][:40]!r}.")
     whole = {key: columns for key, columns in sets.items() if columns.keys() >= set(PRICES)}
     if not whole:
         missing = [role for role in PRICES if role not in sets["", ""]] or PRICES
-        raise _unknown(f"No column is known to hold the {' or the '.join(missing)}: the headings are {_listed(names)}.")
+        raise unknown(f"No column is known to hold the {' or the '.join(missing)}: the headings are {_listed(names)}.")
 
     side = next((side for side in SIDES if any(rest == side for _, rest in whole)), None)
-    chosen = {
-        label or (rest if side is None else ""): whole[label, rest] for label, rest in whole if side in (None, rest)
-    }
+    chosen = {(label, rest): columns for (label, rest), columns in whole.items() if side in (None, rest)}
     if len(chosen) > 1:
-        return dict(chosen.items())
-    [columns] = chosen.values()
+        return {label or rest: columns for (label, rest), columns in chosen.items()}
+    [((label, _), columns)] = chosen.items()
     volumes = [
         other["volume"]
         for (_, rest), other in sets.items()
@@ -156,7 +159,6 @@ def _values(grid: Grid, names: Sequence[str], meanings: list[tuple[str, int, str
     ]
     if volumes:
         columns.setdefault("volume", volumes[0])
-    label = labels[columns["close"]]
     return {label or None: columns}
 
 
@@ -168,11 +170,6 @@ def _symbol_row(grid: Grid, meanings: list[tuple[str, int, str]]) -> list[str]:
         for at in range(2, len(labels)):  # a merged cell is written once
             labels[at] = labels[at] or labels[at - 1]
         if vocabulary.meaning(labels[0])[0] == "symbol" or len({labels[at] for at in opens}) > 1:
-            if {labels[at].lower() for at in opens} <= set(SIDES):
-                first = next(side for side in SIDES if side in {labels[at].lower() for at in opens})
-                for at, label in enumerate(labels):
-                    meanings[at] = (*meanings[at][:2], "" if label.lower() == first else label)
-                break
             return labels
     return [""] * len(meanings)
 
@@ -182,7 +179,7 @@ def _by_content(grid: Grid) -> Layout:
     sample = grid.sample
     time = next((at for at in range(min(sample.width, 4)) if times.is_moment(sample[:, at], named=False)), None)
     if time is None:
-        raise _unknown("The file has no header, and none of its first columns holds times.")
+        raise unknown("The file has no header, and none of its first columns holds times.")
     texts = [at for at in range(time) if sample[:, at].str.contains(r"\p{L}").all()]
     rough = np.array([numbers.roughly(column) for column in sample[:, time + 1 : time + 11]]).reshape(-1, sample.height)
     for skip in (0, 1) if _is_clock(grid, time + 1) else (0,):
@@ -191,14 +188,14 @@ def _by_content(grid: Grid) -> Layout:
             columns = {role: first + place for role, place in zip(PRICES, order, strict=True)}
             if (volume := _volume(rough[skip : skip + 4][list(order)], rough[skip + 4 :])) is not None:
                 columns["volume"] = first + 4 + volume
-            return Layout(time, time + 1 if skip else None, {None: columns}, symbol=texts[0] if texts else None)
-    raise _unknown(
-        "The file has no header, and the columns after its times are not an open, a high, a low and a close."
-    )
+            return Layout(
+                time, time + 1 if skip else None, {None: columns}, texts[0] if texts else None, is_guessed=True
+            )
+    raise unknown("The file has no header, and the columns after its times are not an open, a high, a low and a close.")
 
 
 def _order(prices: NDArray[np.float64]) -> tuple[int, ...] | None:
-    """The known order in which most highs are highest and most lows lowest, unless open and close look swapped."""
+    """The known order in which most highs are highest and most lows lowest."""
     prices = prices[:, np.isfinite(prices).all(axis=0)]
     if len(prices) < 4 or not prices.size:
         return None

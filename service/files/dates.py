@@ -9,7 +9,7 @@ from barcast.model.bars import DAY
 from barcast.model.errors import BarcastError
 
 ORDERS = {"ymd": "year first", "dmy": "day first", "mdy": "month first"}
-# How each month's name begins in English, German, French, Spanish, Portuguese, Italian, Dutch, Polish, Turkish and Russian.
+# How months begin in English, German, French, Spanish, Portuguese, Italian, Dutch, Polish, Turkish and Russian.
 _MONTHS = (
     "jan jän ene gen sty oca янв",
     "feb fév fev lut şub фев",

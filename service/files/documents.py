@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -71,7 +72,7 @@ def _search_list(items: list[Any], symbol: str | None, headings: Sequence[str]) 
 
 def _search_object(node: dict[str, Any], symbol: str | None) -> Iterator[Grid]:
     values = list(node.values())
-    headings = next((node[key] for key in HEADING_KEYS if _is_list_of(node.get(key), str)), [])
+    headings: list[str] = next((node[key] for key in HEADING_KEYS if _is_list_of(node.get(key), str)), [])
     columns = _columns(node)
     if _names_bars(list(columns)) and any(vocabulary.meaning(name)[0] == "time" for name in columns):
         longest = max(map(len, columns.values()))
@@ -80,7 +81,7 @@ def _search_object(node: dict[str, Any], symbol: str | None) -> Iterator[Grid]:
     elif _names_bars(list(node)) and all(isinstance(value, dict) for value in values):  # {"open": {time: price}}
         index = list(values[0])
         yield _grid(["index", *node], [index, *([column.get(key) for key in index] for column in values)], symbol)
-    elif _is_keyed_by_time(node):
+    elif _is_indexed(node):
         yield _records([{"index": key, **value} for key, value in node.items()], symbol)
     elif headings and _is_list_of(node.get("data"), list) and isinstance(node.get("index"), list):  # pandas' "split"
         rows = [[key, *row] for key, row in zip(node["index"], node["data"], strict=False)]
@@ -123,10 +124,11 @@ def _is_record(node: dict[str, Any]) -> bool:
     return _names_bars(list(flat)) or (is_plain and sum(isinstance(value, int | float) for value in flat.values()) >= 4)
 
 
-def _is_keyed_by_time(node: dict[str, Any]) -> bool:
+def _is_indexed(node: dict[str, Any]) -> bool:
+    """Whether an object holds one bar under each time, or under each row number."""
     return (
-        bool(node)
-        and all(isinstance(value, dict) and re.match(r"-?\d{9}|\d{4}-\d\d-", key) for key, value in node.items())
+        re.match(r"0$|-?\d{9}|\d+[-/.]\d+[-/.]\d", next(iter(node), "")) is not None
+        and all(isinstance(value, dict) for value in node.values())
         and _is_record(next(iter(node.values())))
     )
 
@@ -155,7 +157,7 @@ def _records(items: list[Any], symbol: str | None) -> Grid:
     records = [item for item in items if isinstance(item, dict)]
     if any(isinstance(value, dict) for value in records[0].values()):
         records = [_flat(record) for record in records]
-    names = list(dict.fromkeys(key for record in records for key in record))
+    names = list(dict.fromkeys(chain.from_iterable(records)))
     require_at_most(MAX_COLUMNS, len(names), "columns")
     require_at_most(10 * MAX_ROWS, len(names) * len(records), "values")
     return _grid(names, [[record.get(name) for record in records] for name in names], symbol)

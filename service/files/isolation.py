@@ -1,9 +1,10 @@
 """Reading in a process of its own, with limits on its memory and time.
 
-A few bytes of Parquet or Feather can ask for any amount of memory, and a native reader that is refused it ends its whole
-process. A JSON parser holds the interpreter until it is done. Neither may happen to a server.
+A few bytes of Parquet or Feather can ask for any amount of memory, and a native reader that is refused it ends its
+whole process. A JSON parser holds the interpreter until it is done. Neither may happen to a server.
 """
 
+import gc
 import os
 import pickle
 import subprocess
@@ -53,6 +54,7 @@ def call(function: Callable[..., Result], *arguments: Any, size: int) -> Result:
 
 def answer() -> None:
     """The child's side of `call`."""
+    gc.disable()  # it would walk a million parsed bars again and again
     function, arguments, memory = pickle.load(sys.stdin.buffer)
     if sys.platform == "linux":
         import resource

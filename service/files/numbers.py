@@ -20,7 +20,8 @@ _SUFFIX = rf"(e[+-]?\d+|{'|'.join(SCALES)})?"
 def _written_with(mark: str) -> str:
     """The pattern of a number whose decimal mark is `mark`. India groups digits in twos."""
     point, group = re.escape(mark), "[,']" if mark == "." else "[.']"
-    return rf"^[+-]?(([1-9][0-9]{{0,2}}({group}[0-9]{{2,3}})*{group}[0-9]{{3}}|[0-9]+)({point}[0-9]*)?|{point}[0-9]+){_SUFFIX}$"
+    grouped = rf"[1-9][0-9]{{0,2}}({group}[0-9]{{2,3}})*{group}[0-9]{{3}}"
+    return rf"^[+-]?(({grouped}|[0-9]+)({point}[0-9]*)?|{point}[0-9]+){_SUFFIX}$"
 
 
 _WRITTEN_WITH = {mark: _written_with(mark) for mark in MARKS.values()}
@@ -50,14 +51,12 @@ def roughly(column: pl.Series) -> NDArray[np.float64]:
     return _floats(column, _shown([column]) or ".").to_numpy()
 
 
-def _bare(column: pl.Series) -> pl.Expr:
-    return (
-        pl.lit(column)
-        .str.normalize("NFKC")
-        .str.replace_all(_DECORATION, "")
-        .str.replace_all("’", "'")
-        .str.to_lowercase()
-    )
+def _trimmed(cell: pl.Expr) -> pl.Expr:
+    return cell.str.strip_chars(' $"').str.to_lowercase()
+
+
+def _bare(cell: pl.Expr) -> pl.Expr:
+    return cell.str.normalize("NFKC").str.replace_all(_DECORATION, "").str.replace_all("’", "'").str.to_lowercase()
 
 
 def _shown(columns: Iterable[pl.Series]) -> str | None:
@@ -65,7 +64,7 @@ def _shown(columns: Iterable[pl.Series]) -> str | None:
     cells = [column.filter(column.str.contains("[.,]")) for column in columns]
     if not any(map(len, cells)):
         return None
-    bare = pl.select(_bare(pl.concat(cells))).to_series()
+    bare = pl.select(_bare(pl.lit(pl.concat(cells)))).to_series()
     point, comma = (int(bare.str.contains(pattern).sum()) for pattern in _WRITTEN_WITH.values())
     return None if point == comma else "." if point > comma else ","
 
@@ -89,14 +88,21 @@ def _unshown(texts: dict[str, pl.Series], grid: Grid) -> str:
 
 
 def _floats(column: pl.Series, mark: str) -> pl.Series:
-    plain = column if mark == "." else column.str.replace_many([".", ","], ["?", "."])
-    values = plain.cast(pl.Float64, strict=False)
-    if values.null_count() == column.null_count():
-        return values
-    rest = (values.is_null() & column.is_not_null()).arg_true()
-    bare = pl.select(_bare(column.gather(rest))).to_series()
-    rewrites = {"'": "", ("," if mark == "." else "."): "", mark: "."} | SCALES
-    digits = bare.str.replace_many(dict(sorted(rewrites.items(), key=lambda item: -len(item[0]))), leftmost=True)
-    return values.scatter(
-        rest, digits.cast(pl.Float64, strict=False).set(~bare.str.contains(_WRITTEN_WITH[mark]), None)
-    )
+    """Each way of reading is slower than the last, and gets only the cells that are left."""
+    cell = pl.first()
+    plain = cell if mark == "." else cell.str.replace(".", "?", literal=True).str.replace(",", ".", literal=True)
+    values = _each(column, plain.cast(pl.Float64, strict=False))
+    rewrites = SCALES | {"'": "", ",": "", ".": ""} | {mark: "."}
+    for cleaned in (_trimmed, _bare):
+        if values.null_count() == column.null_count():
+            break
+        rest = (values.is_null() & column.is_not_null()).arg_true()
+        digits = cell.str.replace_many(dict(sorted(rewrites.items(), reverse=True)), leftmost=True)
+        number = pl.when(cell.str.contains(_WRITTEN_WITH[mark])).then(digits.cast(pl.Float64, strict=False))
+        values = values.scatter(rest, _each(_each(column.gather(rest), cleaned(cell)), number))
+    return values
+
+
+def _each(column: pl.Series, expression: pl.Expr) -> pl.Series:
+    """On every core, which a series' own methods do not use."""
+    return column.to_frame().lazy().select(expression).collect(engine="streaming").to_series()

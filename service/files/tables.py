@@ -9,7 +9,16 @@ from barcast.model.bars import BAR, PRICES
 from barcast.model.clock import Zone
 from barcast.model.errors import BarcastError
 from barcast.service.files import columns, numbers, times
-from barcast.service.files.types import MAX_ROWS, MAX_SYMBOLS, NAMED_PROBLEMS, Grid, ReadOptions, Table, require_at_most
+from barcast.service.files.types import (
+    MAX_ROWS,
+    MAX_SYMBOLS,
+    NAMED_PROBLEMS,
+    SAMPLE_ROWS,
+    Grid,
+    ReadOptions,
+    Table,
+    require_at_most,
+)
 
 
 def tables(grid: Grid, options: ReadOptions, file_name: str) -> Iterator[Table]:
@@ -39,6 +48,8 @@ def tables(grid: Grid, options: ReadOptions, file_name: str) -> Iterator[Table]:
     for label, values in layout.values.items():
         given = {role: cells[str(at)] for role, at in values.items()}
         read = _with_values(rows, given, grid, options)
+        if layout.is_guessed and _is_backwards(read.head(SAMPLE_ROWS)):
+            raise columns.unknown("The file has no header, and its first price looks like the close, not the open.")
         if len(layout.values) > 1:  # side by side, a symbol's cells are empty wherever only the others traded
             read = read.filter("priced")
         elif layout.symbol is not None and (symbols := read["symbol"].drop_nulls().n_unique()):
@@ -63,19 +74,39 @@ def _with_values(rows: pl.DataFrame, given: dict[str, pl.Series], grid: Grid, op
     )
 
 
+def _is_backwards(rows: pl.DataFrame) -> bool:
+    """Whether bars close near the last open, far more than they open near the last close."""
+    first, close = pl.col("open"), pl.col("close")
+    gaps = rows.sort("seconds").select((first - close.shift()).abs().median(), (close - first.shift()).abs().median())
+    forwards, backwards = gaps.fill_null(0).row(0)
+    return rows.height >= 20 and bool(forwards > 3 * backwards)
+
+
 def _table(symbol: str | None, rows: pl.DataFrame, zone: Zone) -> Table:
-    bad = rows["seconds"].is_null() | rows["misshapen"] | (rows["garbled"] & rows["priced"])
+    rows = rows.with_columns(utc=_in_utc(rows, zone))
+    bad = rows["utc"].is_null() | rows["misshapen"] | (rows["garbled"] & rows["priced"])
     problems: tuple[str, ...] = ()
     if unreadable := int(bad.sum()):
         problems = tuple(map(_problem, rows.filter(bad).head(NAMED_PROBLEMS).iter_rows(named=True)))
         rows = rows.filter(~bad)
     bars = np.empty(rows.height, BAR)
-    for role in (*PRICES, "volume"):
-        bars[role] = rows[role].to_numpy()
-    seconds, local = rows["seconds"].to_numpy(), rows["local"].to_numpy()
-    bars["time"] = np.where(local, zone.to_utc(seconds), seconds) if local.any() else seconds
+    for field in ("time", *PRICES, "volume"):
+        bars[field] = rows["utc" if field == "time" else field].to_numpy()
     unfinished = bool(rows["unfinished"].any() and rows["unfinished"][int(bars["time"].argmax())])
     return Table(symbol, bars, rows["line"].to_numpy(), unfinished, unreadable, problems)
+
+
+def _in_utc(rows: pl.DataFrame, zone: Zone) -> pl.Series:
+    """Null for a time that the clock skipped in spring, if it would take the place of a real one."""
+    if zone is Zone.named("UTC"):
+        return rows["seconds"]
+    local = (rows["local"] & rows["seconds"].is_not_null()).arg_true()
+    seconds = rows["seconds"].gather(local).to_numpy()
+    utc = zone.to_utc(seconds)
+    skipped = zone.to_local(utc) != seconds
+    if skipped.any():
+        skipped[skipped] = np.isin(utc[skipped], utc[~skipped])
+    return rows["seconds"].clone().scatter(local, pl.Series(utc).set(pl.Series(skipped), None))
 
 
 def _problem(row: dict[str, object]) -> str:
@@ -83,6 +114,8 @@ def _problem(row: dict[str, object]) -> str:
         return f"Line {row['line']}: it does not have as many cells as the other rows."
     if row["seconds"] is None:
         return f"Line {row['line']}: {str(row['written'] or '')[:40]!r} is not a time."
+    if row["utc"] is None:
+        return f"Line {row['line']}: the clocks skipped this time in spring. Check timezone."
     return f"Line {row['line']}: its volume is not a number."
 
 

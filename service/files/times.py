@@ -28,7 +28,8 @@ _DATE = r"[0-9]{1,4}[^0-9:]{1,12}[0-9]{1,2}[^0-9:]{1,3}[0-9]|\p{L}{3}.{0,8}[0-9]
 # A time of day with no colon: `20180101 170000`, `2020-09-19 07-AM`.
 _COLONLESS = r"(?i)[0-9][ T_]([0-9]{4}|[0-9]{6,9}|[0-9]{1,2}[- ]?[ap]m|[0-9]{2}([.h][0-9]{2}){1,2})z?\s*$"
 _CLOCK = (
-    r"^[\st,_]*(?<hour>[0-9]{1,2}?)(?:[:.h]?(?<minute>[0-9]{2})(?:[:.]?(?<second>[0-9]{2})(?:[.,: ][0-9]+|[0-9]{3})?)?)?"
+    r"^[\st,_]*(?<hour>[0-9]{1,2}?)"
+    r"(?:[:.h]?(?<minute>[0-9]{2})(?:[:.]?(?<second>[0-9]{2})(?:[.,: ][0-9]+|[0-9]{3})?)?)?"
     r"[\s-]*(?:(?<half>[ap])\.?\s?m\.?)?\s*(?<zone>[a-z]{1,4})?"
     r"\s*(?:(?<sign>[+-])(?<hours>[0-9]{1,2}?):?(?<minutes>[0-9]{2})?)?\s*(?:[(\[].*[)\]])?[\s\"]*$"
 )
@@ -192,7 +193,7 @@ def _clocks(text: pl.Series) -> pl.DataFrame:
     """The `seconds` from midnight less any offset, and whether there was none."""
     text = text.str.strip_chars().str.to_lowercase()
     if _most(text, "^[0-9]+$"):  # a spreadsheet drops the zeros of 000500
-        text = text.str.zfill(6 if text.str.contains("^[0-9]{5}").any() else 4)
+        text = text.str.zfill(6 if text.str.contains("^[0-9]{5}").any() else 4 * text.str.contains("^[0-9]{3}").any())
     parts = text.str.extract_groups(_CLOCK).struct.unnest()
     hour, minute, second, hours, minutes = (
         pl.col(name).cast(pl.Int64) for name in ("hour", "minute", "second", "hours", "minutes")

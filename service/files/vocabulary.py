@@ -9,26 +9,31 @@ from barcast.model.bars import PRICES
 # Where a file has two headings for one role, the earlier here wins: `Close` over `Last`, tick volume over volume.
 _HEADINGS = {
     "time": """open time, time open, time period start, start time, start, begin, unix, unix timestamp, unix time,
-        timestamp, epoch, ts event, datetime, date time, time stamp, date, time, gmt time, local time, utc, t, ts, dt,
-        window start, snapshot time utc, snapshot time, trade date, day, data, datum, fecha, tarih, tanggal, ngày, päivä,
-        dato, zeit, uhrzeit, hora, heure, ora, czas, tijd, saat, дата, время, 日期, 交易日期, 时间, 時間, 日付, 日時, 날짜, 일자""",
-    "open": """open, o, op, opening, first, abertura, apertura, ouverture, ouv, eröffnung, eröffn, erster, eröffnungskurs,
-        otwarcie, açılış, pembukaan, öppning, öppen, mở, откр, открытие, 开盘, 开盘价, 開盤, 開盤價, 開市, 始値, 시가, 오픈""",
-    "high": """high, h, hi, highest, max, maximum, máxima, máximo, máx, massimo, plus haut, haut, hoch, höchst,
-        tageshoch, hoog, najwyższy, maks, yüksek, tertinggi, högst, högsta, cao, макс, максимум, 最高, 最高价, 最高價, 高, 高値,
-        고가""",
-    "low": """low, l, lo, lowest, min, minimum, mínima, mínimo, plus bas, bas, tief, tiefst, tagestief, laag, najniższy,
-        düşük, terendah, lägst, lägsta, thấp, мин, минимум, 最低, 最低价, 最低價, 低, 安値, 저가""",
+        timestamp, epoch, ts event, datetime, time stamp, date, time, gmt time, local time, utc, t, ts, dt,
+        window start, snapshot time utc, snapshot time, trade date, day, data, datum, fecha, tarih, tanggal, ngày,
+        päivä, dato, zeit, uhrzeit, hour, hora, heure, ora, czas, tijd, saat, дата, время, 日期, 交易日期, 时间,
+        時間, 日付, 日時, 날짜, 일자""",
+    "open": """open, o, op, opening, first, abertura, apertura, ouverture, ouv, eröffnung, eröffn, erster,
+        eröffnungskurs, otwarcie, açılış, pembukaan, öppning, öppen, mở, откр, открытие, 开盘, 开盘价, 開盤,
+        開盤價, 開市, 始値, 시가, 오픈""",
+    "high": """high, h, hi, highest, max, maximum, máxima, máximo, massimo, plus haut, haut, hoch, höchst, höchstkurs,
+        tageshoch, hoog, najwyższy, maks, yüksek, tertinggi, högsta, cao, макс, максимум, 最高, 最高价, 最高價,
+        高, 高値, 고가""",
+    "low": """low, l, lo, lowest, min, minimum, mínima, mínimo, plus bas, bas, tief, tiefst, tiefstkurs, tagestief,
+        laag, najniższy, düşük, terendah, lägsta, thấp, мин, минимум, 最低, 最低价, 最低價, 低, 安値, 저가""",
     "close": """close, c, cl, closing, close last, fechamento, cierre, chiusura, clôture, schluss, schlusskurs, slot,
-        zamknięcie, kapanış, закр, закрытие, 收盘, 收盘价, 收盤, 收盤價, 收市, 終値, 종가, last, latest, último, dernier, zuletzt,
-        letzter, laatste, ostatnio, şimdi, son, terakhir, senaste, lần cuối, settle, price, kurs, цена""",
-    "volume": """tick volume, tickvol, volume, vol, v, volumen, wolumen, wol, volym, hacim, hac, kl, stück, stücke,
-        total traded quantity, shares traded, no of shares, tottrdqty, volume traded, real volume, объём, 成交量, 交易量, 出来高,
-        거래량""",
-    "symbol": """symbol, ticker, instrument, pair, secid, ts code, code, sym, tic, symbols, stock, asset, name, s, тикер,
-        代码, 股票代码""",
+        zamknięcie, kapanış, закр, закрытие, 收盘, 收盘价, 收盤, 收盤價, 收市, 終値, 종가, last, latest, último,
+        dernier, zuletzt, letzter, laatste, ostatnio, şimdi, son, terakhir, senaste, lần cuối, settle, price, kurs,
+        цена""",
+    "volume": """tick volume, tickvol, tick qty, volume, vol, v, volumen, wolumen, wol, volym, hacim, hac, kl, stück,
+        stücke, total traded quantity, shares traded, no of shares, tottrdqty, volume traded, real volume, объём,
+        成交量, 交易量, 出来高, 거래량""",
+    "symbol": """symbol, ticker, instrument, pair, secid, ts code, code, sym, tic, symbols, stock, asset, name, s,
+        тикер, 代码, 股票代码""",
     "closed": "closed, complete, is closed, confirm",
 }
+# The words under which bare digits are a time of day. Under `Day` they are not.
+CLOCK_WORDS = {"time", "zeit", "uhrzeit", "hour", "hora", "heure", "ora", "czas", "tijd", "saat", "время", "时间"}
 _FILLERS = {"price", "px", "prc", "rate"}
 _WORD = re.compile(r"[^\W_]+")
 

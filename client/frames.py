@@ -1,0 +1,91 @@
+"""Frames and arrays on their way to the server, which names their columns, and replies on their way to pandas."""
+
+import io
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from barcast.client.connection import ClientError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def is_table(bars: object) -> bool:
+    """Whether `bars` is a pandas or polars frame, or a NumPy array with named fields."""
+    return hasattr(bars, "columns") or (isinstance(bars, np.ndarray) and bars.dtype.names is not None)
+
+
+def to_csv(table: Any, *, has_timezone: bool) -> bytes:
+    import polars as pl
+
+    if isinstance(table, np.ndarray):
+        table = pl.DataFrame({name: table[name] for name in table.dtype.names or ()})
+    elif not isinstance(table, pl.DataFrame):
+        table = pl.DataFrame(_columns(table))
+    if {"time", "tick_volume"} <= set(table.columns):
+        if not has_timezone and getattr(table["time"].dtype, "time_zone", None) is None:
+            raise ClientError(
+                "MetaTrader's times are on the broker's clock, not UTC: give timezone, such as 'America/New_York+7'."
+            )
+        if table["time"].dtype.is_integer():  # with no offset, the server reads them in the stream's zone
+            table = table.with_columns(pl.from_epoch("time"))
+    written = io.BytesIO()
+    for name, kind in table.schema.items():
+        if isinstance(kind, pl.Datetime):
+            spelling = "%Y-%m-%dT%H:%M:%S" + ("%:z" if kind.time_zone else "")
+            table = table.with_columns(table[name].dt.to_string(spelling))
+    table.write_csv(written)
+    return written.getvalue()
+
+
+def _columns(frame: "pd.DataFrame") -> dict[str, Any]:
+    """A pandas frame's columns and index, with yfinance's two-level headings as `Close AAPL`."""
+    import pandas as pd
+    import polars as pl
+
+    if any(frame.index.names) or not pd.api.types.is_integer_dtype(frame.index):
+        frame = frame.reset_index(allow_duplicates=True)
+    columns = {}
+    for heading, column in frame.items():
+        name = " ".join(map(str, heading)).strip() if isinstance(heading, tuple) else str(heading)
+        if isinstance(column.dtype, pd.DatetimeTZDtype):
+            columns[name] = pl.Series(column.to_numpy("datetime64[ms]")).dt.replace_time_zone("UTC")
+        elif column.dtype.kind == "M":
+            columns[name] = pl.Series(column.to_numpy("datetime64[ms]"))
+        elif isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+            columns[name] = pl.Series(column.to_numpy())
+        else:
+            columns[name] = pl.Series(column.astype("string").fillna("").tolist(), dtype=pl.String)
+    return columns
+
+
+def from_csv(text: bytes) -> "pd.DataFrame":
+    import pandas as pd
+
+    return _timed(pd.read_csv(io.BytesIO(text), float_precision="round_trip"))
+
+
+def to_frame(records: Iterable[Mapping[str, Any]]) -> "pd.DataFrame":
+    """Bars or forecasts as a pandas frame indexed by UTC time, with the column names of `barcast forecast`."""
+    import pandas as pd
+
+    rows = [_flat(record) for record in records]
+    return _timed(pd.DataFrame(rows, columns=None if rows else ["time"]))
+
+
+def _timed(frame: "pd.DataFrame") -> "pd.DataFrame":
+    import pandas as pd
+
+    prices = {name: float for name in ("stop_loss", "take_profit", "volume") if name in frame}
+    return frame.astype(prices).assign(time=pd.to_datetime(frame["time"], utc=True, format="ISO8601")).set_index("time")
+
+
+def _flat(record: Mapping[str, Any]) -> dict[str, Any]:
+    flat = {name: value for name, value in record.items() if name not in ("signal", "horizons")}
+    flat.update(record.get("signal", {}))
+    for horizon in record.get("horizons", ()):
+        values = {"p_up": horizon["p_up"], "volatility": horizon["volatility"], **horizon["returns"]}
+        flat.update({f"h{horizon['bars']}_{name}": value for name, value in values.items()})
+    return flat

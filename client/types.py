@@ -1,0 +1,102 @@
+"""The shapes of requests and replies. They are plain dictionaries at run time."""
+
+from datetime import datetime
+from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
+
+Moment: TypeAlias = str | float | datetime
+Json: TypeAlias = dict[str, Any]
+
+
+class Bar(TypedDict):
+    time: Moment
+    open: float
+    high: float
+    low: float
+    close: float
+    volume: NotRequired[float | None]
+    closed: NotRequired[bool]
+    symbol: NotRequired[str]
+    timeframe: NotRequired[str]
+
+
+class Settings(TypedDict, total=False):
+    timezone: str
+    cost_bps: float
+    horizon: int
+    long_only: bool
+
+
+class Options(Settings, total=False):
+    skip_invalid: bool
+    replace: bool
+    check_spacing: bool
+    time_format: str
+    columns: str
+    decimal: Literal["point", "comma"]
+
+
+class Signal(TypedDict):
+    action: Literal["buy", "sell", "hold"]
+    horizon: int
+    edge_bps: float
+    cost_bps: float
+    stop_loss: float | None
+    take_profit: float | None
+    size: float
+
+
+class Horizon(TypedDict):
+    bars: int
+    p_up: float
+    volatility: float
+    returns: dict[str, float]
+
+
+class Forecast(TypedDict):
+    symbol: str
+    timeframe: str
+    time: str
+    close: float
+    snapshot: str
+    position: int
+    ready: bool
+    warmup_left: int
+    flags: list[str]
+    signal: Signal
+    horizons: list[Horizon]
+    issued_at: NotRequired[str]
+
+
+class Counts(TypedDict):
+    added: int
+    revised: int
+    unchanged: int
+    skipped: int
+    problems: NotRequired[list[str]]
+
+
+class Posted(Counts):
+    forecast: Forecast | None
+    preview: NotRequired[Forecast]
+
+
+class PostedMany(Counts):
+    forecasts: list[Forecast]
+    errors: list[Json]
+
+
+class Stream(TypedDict):
+    symbol: str
+    timeframe: str
+    bars: int
+    position: int
+    ready: bool
+    settings: Settings
+    forecast: Forecast | None
+
+
+class Job(TypedDict):
+    id: str
+    status: Literal["queued", "running", "succeeded", "failed", "cancelled"]
+    progress: Any
+    result: Json | None

@@ -1,0 +1,148 @@
+"""From an exchange, through ccxt, to a server.
+
+The feed remembers nothing that matters. Each round asks the server where a stream ends and the exchange for what came
+after, so starting, following and recovering from an outage of either side are all the same step.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import ccxt
+
+from barcast.client import Bar, Client, ClientError, Posted, Refused
+from barcast.client.types import Options
+from barcast.model.bars import iso, timeframe_name
+from barcast.model.clock import parse_time
+from barcast.model.errors import BarcastError
+
+PAGE = 1000  # ccxt lowers this to each exchange's own limit
+SHORTEST_PAGE = 100
+POST_BARS = 50_000
+SETTLE_SECONDS = 15  # after which a bar is final, even if a quiet market has not begun the next
+FIRST_PAUSE, LONGEST_PAUSE = 0.5, 60
+
+
+class Source:
+    """One exchange's closed bars at one timeframe."""
+
+    def __init__(self, name: str, config: dict[str, Any], timeframe: int) -> None:
+        if name not in ccxt.exchanges:
+            raise BarcastError("unknown_exchange", f"ccxt has no exchange {name!r}. Its names are like `kraken`.")
+        self.exchange, self.timeframe = getattr(ccxt, name)(config), timeframe
+        offered = (self.exchange.timeframes or {}) if self.exchange.has.get("fetchOHLCV") else {}
+        matching = [each for each in offered if self.exchange.parse_timeframe(each) == timeframe]
+        if not matching:
+            raise BarcastError(
+                "invalid_timeframe",
+                f"{name} has no {timeframe_name(timeframe)} bars. It offers: {', '.join(offered) or 'none'}.",
+            )
+        self._spelling = matching[0]
+
+    def closed_bars(self, symbol: str, since: int) -> list[Bar]:
+        """The bars that opened at `since` or later, oldest first. One is closed once the next has begun."""
+        now, rows = time.time(), {}  # the time is taken first: a bar may end while the pages are being fetched
+        while since <= now:
+            page = self.exchange.fetch_ohlcv(symbol, self._spelling, since=since * 1000, limit=PAGE)
+            fresh = {row[0] // 1000: row for row in page if row[0] // 1000 >= since}
+            rows.update(fresh)
+            # Some exchanges answer for a window of time, which is empty before a listing or during a halt.
+            if not fresh:
+                since += SHORTEST_PAGE * self.timeframe
+            elif max(fresh) + self.timeframe > now:
+                break
+            else:
+                since = max(fresh) + self.timeframe
+        ordered = sorted(rows.items())
+        ended = [(opened, row) for opened, row in ordered if opened + self.timeframe <= now]
+        if ended and len(ended) == len(ordered) and ended[-1][0] + self.timeframe + SETTLE_SECONDS > now:
+            ended.pop()
+        return [
+            Bar(time=opened, open=row[1], high=row[2], low=row[3], close=row[4], volume=row[5], closed=True)
+            for opened, row in ended
+        ]
+
+
+class Feed:
+    def __init__(
+        self,
+        source: Source,
+        client: Client,
+        options: Options,
+        *,
+        backfill: int,
+        prefix: str,
+        say: Callable[[str], None],
+    ) -> None:
+        self._source, self._client, self._backfill, self._prefix, self._say = source, client, backfill, prefix, say
+        self._options: Options = {**options, "skip_invalid": True, "check_spacing": False}
+        self._timeframe = timeframe_name(source.timeframe)
+        self._backfilled: set[str] = set()
+
+    def run(self, symbols: Sequence[str], *, once: bool) -> None:
+        """Catches each symbol up whenever its next bar is due. Only a mistake that waiting cannot mend ends it."""
+        due, pauses = dict.fromkeys(symbols, 0.0), dict.fromkeys(symbols, FIRST_PAUSE)
+        while due:
+            symbol = min(due, key=due.__getitem__)
+            time.sleep(max(0.0, due[symbol] - time.time()))
+            try:
+                newest = self._catch_up(symbol)
+            except (ccxt.BaseError, ClientError) as error:
+                problem = f"{symbol}: {' '.join(str(error).split())[:300]}"
+                if once or _is_lasting(error):
+                    raise BarcastError("feed_failed", problem) from error
+                self._say(f"{problem} Trying again in {pauses[symbol]:g} s.")
+                newest = 0
+            next_close = newest + 2 * self._source.timeframe + FIRST_PAUSE
+            if once:
+                del due[symbol]
+            elif next_close > time.time():
+                due[symbol], pauses[symbol] = next_close, FIRST_PAUSE
+            else:
+                due[symbol] = time.time() + pauses[symbol]
+                pauses[symbol] = min(2 * pauses[symbol], LONGEST_PAUSE, 2 * self._source.timeframe)
+
+    def _catch_up(self, symbol: str) -> int:
+        """Posts what the server lacks, and gives the time of its newest closed bar."""
+        name = self._prefix + symbol
+        stored, count = self._stored(name)
+        since = int(time.time()) - (self._backfill + 1) * self._source.timeframe
+        if stored is not None:
+            # The newest bar is fetched again, in case the exchange has corrected it.
+            since = stored if symbol in self._backfilled or count >= self._backfill else min(stored, since)
+        bars = self._source.closed_bars(symbol, max(since, 0))
+        for start in range(0, len(bars), POST_BARS):
+            self._report(
+                name, self._client.post(name, self._timeframe, bars[start : start + POST_BARS], **self._options)
+            )
+        self._backfilled.add(symbol)
+        times = [parse_time(str(bar["time"]))[0] for bar in bars[:1] + bars[-1:]]
+        if stored is not None and times and times[0] > stored + self._source.timeframe:
+            self._say(f"{name}/{self._timeframe}: the exchange has no bars between {iso(stored)} and {iso(times[0])}.")
+        return max([stored or 0, *times])
+
+    def _stored(self, name: str) -> tuple[int | None, int]:
+        """The time of the stream's newest closed bar, and how many bars it has had."""
+        try:
+            stream = self._client.stream(name, self._timeframe)
+        except Refused as error:
+            if error.status == 404:
+                return None, 0
+            raise
+        return parse_time(stream["forecast"]["time"])[0] if stream["forecast"] else None, stream["bars"]
+
+    def _report(self, name: str, reply: Posted) -> None:
+        for problem in reply.get("problems", ()):
+            self._say(f"{name}/{self._timeframe}: skipped. {problem}")
+        if (forecast := reply["forecast"]) and reply["added"] + reply["revised"]:
+            signal = forecast["signal"]
+            self._say(
+                f"{name}/{self._timeframe} {forecast['time']} close {forecast['close']}: {signal['action']}, "
+                f"edge {signal['edge_bps']:.1f} bps ({reply['added']:,} added, {reply['revised']:,} revised)"
+            )
+
+
+def _is_lasting(error: Exception) -> bool:
+    if isinstance(error, Refused):
+        return error.status in (401, 403) or error.code == "invalid_symbol"
+    return isinstance(error, ccxt.BadSymbol | ccxt.AuthenticationError | ccxt.NotSupported | ccxt.ArgumentsRequired)

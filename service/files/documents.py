@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -11,14 +12,17 @@ import pydantic_core
 from barcast.service.files import vocabulary
 from barcast.service.files.types import MAX_COLUMNS, MAX_ROWS, MAX_SYMBOLS, Grid, require_at_most, unreadable
 
-START = re.compile(rb'\s*(\{\s*["}]|\[\s*[\[\]{"\d])')
+_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*[\[\]{"\d])')
+_WRAPPED = re.compile(rb"\s*(```|//|/\*).*\s*[\[{]")
 SYMBOL_KEYS = ("symbol", "ticker", "instrument", "2. Symbol")
 HEADING_KEYS = ("columns", "column_names", "fields")
-# Keys that are no symbol, though bars stand under them.
-CONTAINER = re.compile(
-    r"(?i)data|dataset|bars|candles|results?|values|list|items|klines?|ohlcv?|historical|history|prices|rows|quotes"
-)
 LEAST_CELLS = 5
+
+
+def is_json(text: bytes) -> bool:
+    if _WRAPPED.match(text, 0, 1000):
+        raise unreadable("The JSON has a comment or a code fence above it. Remove that.")
+    return _START.match(text) is not None
 
 
 def grids(text: bytes) -> list[Grid]:
@@ -89,9 +93,11 @@ def _search_object(node: dict[str, Any], symbol: str | None) -> Iterator[Grid]:
     elif _is_record(node) and any(vocabulary.meaning(key)[0] == "time" for key in node):
         yield _records([node], symbol)
     else:
-        for key, value in node.items():
-            is_symbol = " " not in key and not CONTAINER.fullmatch(key)
-            yield from _search(value, symbol or (key if is_symbol else None), headings)
+        inside = {key: found for key, value in node.items() if (found := list(_search(value, symbol, headings)))}
+        for key, found in inside.items():
+            # Keys are symbols where they tell collections apart. A lone key is one only if it looks like one.
+            name = key if len(inside) > 1 or (not symbol and key == key.upper()) else symbol
+            yield from (replace(grid, symbol=name) if grid.symbol == symbol else grid for grid in found)
 
 
 def _symbol(node: dict[str, Any]) -> str | None:

@@ -37,7 +37,7 @@ def read(data: bytes, options: ReadOptions | None = None) -> list[Table]:
     except ValueError as error:
         raise BarcastError("invalid_timezone", str(error)) from error
     parts = unpack.unpack(data)
-    json_size = sum(len(part.data) for part in parts if documents.START.match(part.data))
+    json_size = sum(len(part.data) for part in parts if documents.is_json(part.data))
     if json_size > LARGE_JSON or any(part.data.startswith(columnar.MAGIC) for part in parts):
         return isolation.call(_read_parts, parts, options, size=sum(len(part.data) for part in parts))
     return _read_parts(parts, options)
@@ -92,7 +92,7 @@ def _grids(data: bytes) -> list[Grid]:
     text = _text(data)
     if text[:100].lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml")):
         raise unreadable("This is a web page or XML, not a table. A download may have saved an error page.")
-    return documents.grids(text) if documents.START.match(text) else [delimited.grid(text)]
+    return documents.grids(text) if documents.is_json(text) else [delimited.grid(text)]
 
 
 def _text(data: bytes) -> bytes:

@@ -196,6 +196,7 @@ def test_a_file_may_mark_its_newest_bar_unfinished():
         (dated("1.70557E+12", "1.70558E+12"), "rounded"),
         ("<!DOCTYPE html><p>Too many requests", "web page"),
         ('{"error": "rate limit"}', "rate limit"),
+        ("```json\n" + JSONS["ccxt"] + "\n```", "code fence"),
         (JSONS["ccxt"][:-9], "cut short"),
         (PLAIN + '2024-03-14,"1,2,3,4\n' + PLAIN, "quote"),
         (gzip.compress(PLAIN.encode())[:-9], "cut short"),

@@ -1,0 +1,89 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from barcast.model.errors import BarcastError
+from barcast.model.notebook import Model
+from barcast.model.simulate import simulate
+from tests.traffic import offline
+
+pd = pytest.importorskip("pandas")
+BARS = simulate(400, seed=3, clustering=0.4)
+FRAME = pd.DataFrame(BARS).assign(time=pd.to_datetime(BARS["time"], unit="s"))
+
+
+@pytest.fixture(scope="module")
+def model():
+    return Model.load()
+
+
+def like_yfinance():
+    frame = FRAME.set_index("time").tz_localize("UTC").tz_convert("Asia/Tokyo").rename_axis("Datetime")
+    return frame.set_axis(pd.MultiIndex.from_product([frame.columns.str.title(), ["7203.T"]]), axis=1)
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        FRAME,
+        FRAME[::-1],
+        FRAME.set_index("time"),
+        FRAME.set_index("time").rename_axis(None),
+        FRAME.astype({"time": str}),
+        like_yfinance(),
+        BARS,
+        pl.DataFrame(BARS).with_columns(pl.from_epoch("time").dt.replace_time_zone("UTC")),
+    ],
+)
+def test_any_frame_gives_the_offline_forecasts(model, frame):
+    made, expected = model.forecast(frame), offline(BARS)
+    np.testing.assert_array_equal(made["h16_q95"], expected["row"]["returns"][:, 2, 7])
+    times = made["time"] if "time" in made.columns else made.index
+    assert (np.asarray(times, "datetime64[s]").astype(int) == BARS["time"]).all()
+
+
+def test_skipped_rows_are_warned_of_and_the_rest_keep_their_index(model):
+    frame = FRAME.copy()
+    frame.loc[7, "close"] = np.nan
+    with pytest.warns(UserWarning, match="Skipped 1 of 400"):
+        made = model.forecast(frame)
+    assert made["close"].equals(frame["close"].drop(7))
+
+
+def test_metatraders_epochs_need_the_brokers_zone(model):
+    rates = pd.DataFrame(BARS).rename(columns={"volume": "tick_volume"}).assign(time=BARS["time"] + 7200)
+    with pytest.raises(BarcastError, match="broker"):
+        model.forecast(rates.to_records(index=False))
+    made = model.forecast(rates[:-1].to_records(index=False), timezone="UTC+2")
+    assert (made["time"].dt.epoch("s").to_numpy() == BARS["time"][:-1]).all()
+    stream = model.stream(rates[:-1], timezone="UTC+2")
+    assert pd.Timestamp(stream.step(rates.iloc[-1])["time"]).timestamp() == BARS["time"][-1]
+
+
+@pytest.mark.parametrize(
+    ("frame", "cause"),
+    [(FRAME.drop(columns="low"), "no low"), (FRAME.assign(symbol=["A", "B"] * 200), "several"), ([1, 2], "frame")],
+)
+def test_a_frame_that_cannot_be_read(model, frame, cause):
+    with pytest.raises(BarcastError, match=cause):
+        model.forecast(frame)
+
+
+@pytest.mark.parametrize("history", [0, 380])
+def test_stepping_and_revising_agree_with_the_whole_frame(model, history):
+    frame, whole = FRAME.set_index("time"), model.forecast(FRAME, cost_bps=0)
+    stream = model.stream(frame[:history] if history else None, timeframe="1h", cost_bps=0)
+    for at in range(history, history + 20):
+        stream.step(frame.iloc[at] * 1.01)
+        made, expected = stream.step(frame.iloc[at]), whole.iloc[at]
+        assert made["h4_q95"] == pytest.approx(expected["h4_q95"], rel=1e-3)
+        assert (made["close"], made["ready"]) == (expected["close"], expected["ready"])
+    with pytest.raises(BarcastError, match="older"):
+        stream.step(frame.iloc[0])
+
+
+def test_a_fine_tuned_model_is_saved_and_loaded(model, tmp_path):
+    tuned = model.fine_tune(simulate(3000, seed=4), steps=4)
+    tuned.model.save(tmp_path / "tuned.safetensors")
+    assert Model.load(tmp_path / "tuned.safetensors").snapshot.id == tuned.model.snapshot.id != model.snapshot.id
+    assert tuned.verdict.reason

@@ -1,0 +1,85 @@
+"""`barcast feed`, through the real ccxt."""
+
+import json
+import subprocess
+import sys
+import time
+
+import pytest
+from click.testing import CliRunner
+
+from barcast.model.clock import parse_time
+from barcast.service.cli import main
+from tests.server import wait_for
+from tests.traffic import ok, path
+
+pytest.importorskip("ccxt")
+from tests.exchange import Exchange, candle
+
+
+@pytest.fixture
+def exchange():
+    with Exchange() as running:
+        yield running
+
+
+def arguments(exchange, server, *more):
+    return ["feed", "binance", *more, "--url", server.url, "--ccxt-config", json.dumps(exchange.config)]
+
+
+def stored_times(server, symbol, timeframe):
+    """Each stored bar must be the exchange's final one."""
+    bars = server.http.get(f"{path(symbol, timeframe)}/bars").json().get("bars", [])
+    times = [parse_time(bar["time"])[0] for bar in bars]
+    assert [tuple(bar.values())[1:] for bar in bars] == [(*candle(at), True) for at in times]
+    return times
+
+
+def test_backfill_pages_through_history_and_past_the_time_before_a_listing(exchange, server):
+    exchange.listed = (int(time.time()) // 300 - 250) * 300
+    options = "--timeframe", "M5", "--backfill", "600", "--once", "--prefix", "spot:", "--cost-bps", "7"
+    result = CliRunner().invoke(main, arguments(exchange, server, "BTC/USDT", "ETH/USDT", *options))
+    assert result.exit_code == 0, result.output
+    for symbol in ("spot:BTC/USDT", "spot:ETH/USDT"):
+        times = stored_times(server, symbol, "5m")
+        assert len(times) >= 250
+        assert times == list(range(exchange.listed, times[-1] + 1, 300))
+        assert ok(server.http.get(path(symbol, "5m")))["settings"]["cost_bps"] == 7
+
+
+@pytest.mark.parametrize(
+    ("symbol", "timeframe", "cause"), [("NO/SUCH", "5m", "NO/SUCH"), ("BTC/USDT", "7m", "It offers: 1s, 1m")]
+)
+def test_a_mistake_ends_it(exchange, server, symbol, timeframe, cause):
+    result = CliRunner().invoke(main, arguments(exchange, server, symbol, "--timeframe", timeframe))
+    assert result.exit_code == 1
+    assert cause in result.stderr
+
+
+def test_it_follows_and_fills_the_hole_after_an_outage_of_either_side(exchange, serve, tmp_path):
+    server, log = serve(env={"BARCAST_API_KEY": "a" * 32, "BARCAST_FEED_KEY": "f" * 32}), tmp_path / "feed.log"
+    options = "BTC/USDT", "--timeframe", "1s", "--backfill", "150", "--api-key", "f" * 32
+
+    def catches_up():
+        now = time.time()
+        wait_for(lambda: max(stored_times(server, "BTC/USDT", "1s"), default=0) > now, what="a new bar")
+
+    with log.open("w") as output:
+        command = [sys.executable, "-m", "barcast.service", *arguments(exchange, server, *options)]
+        feed = subprocess.Popen(command, stdout=output)
+    try:
+        catches_up()
+        exchange.down = True
+        wait_for(lambda: exchange.refused >= 3)
+        exchange.down = False
+        catches_up()
+        server.kill()
+        wait_for(lambda: "No reply" in log.read_text())
+        server.start()
+        catches_up()
+    finally:
+        feed.kill()
+        feed.wait()
+    times = stored_times(server, "BTC/USDT", "1s")
+    assert len(times) > 150
+    assert times == list(range(times[0], times[-1] + 1))

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import signal
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -75,4 +76,7 @@ async def _serve(config: Config, listener: socket.socket) -> None:
         )
         engine, address = running.engine, f"http://{config.host}:{listener.getsockname()[1]}"
         log.info("Serving snapshot %s on %s at %s", engine.snapshot.id, engine.bulk.device.name, address)
+        # Having drained, uvicorn raises the signal again. That must not cut short the node's own shutdown.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: None)
         await uvicorn.Server(options).serve([listener])

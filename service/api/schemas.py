@@ -122,6 +122,7 @@ class Stream(Exact):
 
 class Streams(Exact):
     streams: list[Stream]
+    total: int = Field(description="How many match, whatever the limit.")
 
 
 class Bars(Exact):

@@ -11,7 +11,7 @@ from barcast.service.api.bars import ALSO_CSV
 from barcast.service.api.common import STREAM, Moment, TheNode, TheStream, csv_reply, json_reply
 from barcast.service.config import MAX_ROWS
 from barcast.service.posts import Changes, Options, Post
-from barcast.service.store.streams import BEGINNING, END, not_found
+from barcast.service.store.streams import BEGINNING, END, label, not_found
 
 router = APIRouter(tags=["streams"])
 From = Annotated[Moment | None, Query(alias="from", description="The first time to include.")]
@@ -25,13 +25,20 @@ def span(start: int | None, end: int | None) -> tuple[int, int]:
 
 
 @router.get("/v1/streams", response_model=schemas.Streams, responses=ALSO_CSV)
-async def list_streams(node: TheNode, format: Format = "json") -> Response:
-    """Every stream, with its newest forecast."""
-    engine = node.engine
-    heads, now = await engine.heads(await engine.bulk.run(engine.streams.entries)), time.time()
+async def list_streams(
+    node: TheNode,
+    search: Annotated[str, Query(description="Only streams with this in their SYMBOL/TIMEFRAME, in any case.")] = "",
+    limit: Annotated[int | None, Query(ge=1)] = None,
+    format: Format = "json",
+) -> Response:
+    """The streams in order of name, each with its newest forecast."""
+    engine, text = node.engine, search.casefold()
+    found = await engine.bulk.run(lambda: [e for e in engine.streams.entries() if text in label(e.name).casefold()])
+    heads, now = await engine.heads(found[:limit]), time.time()
     if format == "csv":
         return csv_reply(await engine.bulk.run(render.named_csv, [(head.name, head.forecast) for head in heads], now))
-    return json_reply(b'{"streams":%b}' % render.array([text async for text in render.streams(heads, now)]))
+    streams = render.array([each async for each in render.streams(heads, now)])
+    return json_reply(b'{"streams":%b,"total":%d}' % (streams, len(found)))
 
 
 @router.get(f"{STREAM}/bars", response_model=schemas.Bars)

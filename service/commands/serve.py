@@ -1,5 +1,4 @@
 import os
-import signal
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +46,4 @@ def command(**options: Any) -> None:
 
     config = Config(**options, api_key=os.getenv("BARCAST_API_KEY"), feed_key=os.getenv("BARCAST_FEED_KEY"))
     logs.configure([config.api_key, config.feed_key])
-    # Having drained, uvicorn raises the signal again. That must not cut short the node's own shutdown.
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, signal.SIG_IGN)
     app.serve(config)

@@ -38,27 +38,32 @@ def serve(
     appends = [_append(*planned, closed, now) for planned, closed in zip(batch, closed_before, strict=True)]
     overtaken = []
     for (post, head, steps), append, outcome in zip(batch, appends, writes.append(appends), strict=True):
+        changes = bool(steps or append.settings)
         if isinstance(outcome, int):
-            head.id, head.version = outcome, head.version + bool(steps or append.settings)
-            head.logged += bool(steps)
+            head.id, head.version, head.logged = outcome, head.version + changes, head.logged + bool(steps)
             if head.logged >= FOLD_AFTER + head.id % STAGGER:
                 head.logged = 0
                 unfolded.add(head.name)
             if append.issued:
                 on_issue(head.name, append.issued)
-            revised = bool(steps) and not steps[0].adds
-            unchanged = len(post.bars) - len(steps)
-            post.finish(Receipt(len(steps) - revised, int(revised), unchanged, head.forecast, head.preview))
+            post.finish(_receipt(post, head, steps))
             continue
         roster.drop(head.name)
         post.conflicts += 1
         if isinstance(outcome, BarcastError):
             post.finish(outcome)
+        elif post.conflicts > 1 and not changes:  # the head was read after the post came, so its answer held then
+            post.finish(_receipt(post, head, steps))
         elif post.conflicts == ATTEMPTS:
             post.finish(contended(head.name))
         else:
             overtaken.append(post)
     return overtaken
+
+
+def _receipt(post: Post, head: Head, steps: list[Step]) -> Receipt:
+    revised = 1 if steps and not steps[0].adds else 0
+    return Receipt(len(steps) - revised, revised, len(post.bars) - len(steps), head.forecast, head.preview)
 
 
 def _append(post: Post, head: Head, steps: list[Step], closed_before: int, now: float) -> Append:

@@ -1,0 +1,66 @@
+"""Steady mixed use, watching the server's memory and file handles: python -m benchmarks.soak [--minutes 20]"""
+
+import argparse
+import itertools
+import json
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+import psutil
+from websockets.sync.client import connect
+
+from barcast.model.simulate import simulate
+from barcast.model.snapshot import bundled
+from tests.chaos import Bot, Crowd, downloader, posting
+from tests.server import Server
+from tests.traffic import as_csv, as_json, ok, other_model, path, upload
+
+
+def soak(server: Server, folder: Path, minutes: int) -> None:
+    bots = [Bot(f"BOT{seed}", seed, (1, 1, 1, 4), pause=0.04) for seed in range(4)]
+    models = itertools.cycle([upload(server, other_model(), folder), bundled().id])
+    bars, history = iter(as_json(simulate(100_000, timeframe=60), timeframe="1m")), as_csv(simulate(30_000))
+
+    def scan(http: httpx.Client) -> None:
+        bar = next(bars)
+        assert not ok(http.post("/v1/bars", json=[bar | {"symbol": f"S{number}"} for number in range(200)]))["errors"]
+
+    def research(http: httpx.Client) -> None:
+        ok(http.post(f"{path('RESEARCH')}/bars", content=history))
+        ok(http.post("/v1/backtests", json={"streams": ["RESEARCH/1h"]}))
+        ok(http.get(f"{path('BOT0')}/scorecard?limit=1000"))
+        http.delete(path("RESEARCH")).raise_for_status()
+
+    def watch(http: httpx.Client) -> None:
+        with connect(f"ws://127.0.0.1:{server.port}/v1/ws", proxy=None, max_queue=None) as socket:
+            socket.send(json.dumps({"subscribe": ["*"]}))
+            for route in ("/v1/streams", "/metrics"):
+                httpx.get(server.url + route, trust_env=False, timeout=60).raise_for_status()
+
+    def swap(http: httpx.Client) -> None:
+        ok(http.post(f"/v1/snapshots/{next(models)}/activate"))
+
+    def train(http: httpx.Client) -> None:
+        ok(http.post("/v1/training/jobs", json={"streams": ["BOT0/1h"], "steps": 5, "promote": "never"}))
+
+    process = psutil.Process(server.process.pid)
+    with Crowd(server.url, [*posting(bots), (scan, 0.5), (research, 10), (watch, 2), (swap, 15), (train, 240)], 120):
+        for minute in range(1, minutes + 1):
+            seen = []
+            for _ in range(12):
+                time.sleep(5)
+                seen.append((process.memory_info().rss // 10**6, process.num_fds(), process.num_threads()))
+            memory, files, threads = (sorted(each)[6] for each in zip(*seen, strict=True))
+            print(f"minute {minute}: {memory} MB, {files} files, {threads} threads (medians)", flush=True)
+    for bot in bots:
+        bot.audit(server.http, downloader(server.http, folder))
+    print(f"{sum(len(bot.replies) for bot in bots):,} forecasts audited; {sum(bot.failures for bot in bots)} failures")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=int, default=20)
+    with tempfile.TemporaryDirectory(prefix="barcast-bench-", dir=".") as folder, Server(folder) as running:
+        soak(running, Path(folder), parser.parse_args().minutes)

@@ -1,0 +1,121 @@
+"""Keys, foreign pages and limits."""
+
+import json
+import socket
+import subprocess
+import sys
+
+import httpx
+import pytest
+
+from barcast.model.simulate import simulate
+from barcast.service.config import MAX_BODY, MAX_EACH, MAX_JSON_BARS, MAX_OTHER_BODY
+from tests.server import Server, wait_for
+from tests.traffic import as_csv, as_json, ok, path, post
+
+KEY, FEED_KEY = "the-whole-secret", "the-feed-secret"
+BARS = simulate(5)
+
+
+@pytest.fixture(scope="module")
+def locked(tmp_path_factory):
+    with Server(
+        tmp_path_factory.mktemp("locked"), env={"BARCAST_API_KEY": KEY, "BARCAST_FEED_KEY": FEED_KEY}
+    ) as server:
+        post(server, "X", BARS)
+        yield server
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Host": "example.test"}, 403),
+        ({"Host": "127.0.0.1.example.test"}, 403),
+        ({"Origin": "http://example.test"}, 403),
+        ({"Origin": "http://localhost:1"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Host": "localhost:1", "Origin": "http://localhost:1"}, 200),
+        ({"Host": "[::1]:1"}, 200),
+    ],
+)
+def test_with_no_key_foreign_pages_are_refused(server, headers, status):
+    assert server.http.get("/v1/model", headers=headers).status_code == status
+
+
+def test_with_no_key_it_serves_only_loopback(tmp_path):
+    command = [sys.executable, "-m", "barcast.service", "serve", "--host=0.0.0.0", f"--data-dir={tmp_path}"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, env=Server(tmp_path).env)
+    assert done.returncode == 1
+    assert "BARCAST_API_KEY" in done.stderr
+
+
+def test_every_route_but_the_probes_needs_the_key(locked):
+    with httpx.Client(base_url=locked.url, trust_env=False) as anyone:
+        for route, methods in ok(anyone.get("/openapi.json"))["paths"].items():
+            for method in methods:
+                status = anyone.request(method, route, headers={"X-API-Key": "wrong"}).status_code
+                assert status == (200 if route.startswith("/health/") else 401), (method, route)
+        assert anyone.get("/v1/model", headers={"Authorization": f"Bearer {KEY}", "Host": "example.test"}).is_success
+
+
+def test_the_feed_key_posts_bars_and_reads_forecasts_and_nothing_else(locked):
+    allowed = set()
+    with httpx.Client(base_url=locked.url, headers={"X-API-Key": FEED_KEY}, trust_env=False) as feed:
+        for route, methods in ok(feed.get("/openapi.json"))["paths"].items():
+            url = route.replace("{symbol}", "X").replace("{timeframe}", "1h")
+            allowed |= {f"{method} {url}" for method in methods if feed.request(method, url).status_code != 403}
+        assert feed.post(f"{path('X')}/bars", json=as_json(BARS)).is_success
+        assert feed.post(f"{path('X')}/bars?replace=true", json=as_json(BARS)).status_code == 403
+    assert allowed == {
+        "post /v1/bars",
+        "post /v1/streams/X/1h/bars",
+        "get /v1/streams",
+        "get /v1/streams/X/1h",
+        "get /v1/streams/X/1h/forecasts",
+        "get /health/live",
+        "get /health/ready",
+    }
+
+
+def test_logs_are_json_and_hold_no_key(locked):
+    locked.http.get(f"/v1/{KEY}?key={FEED_KEY}")
+    text = locked.log.read_text()
+    assert {json.loads(line)["level"] for line in text.splitlines()} == {"info"}
+    assert KEY not in text
+    assert FEED_KEY not in text
+
+
+def begin(server, route, size):
+    """Sends a request's headers, and none of its body."""
+    connection = socket.create_connection(("127.0.0.1", server.port), 10)
+    connection.sendall(f"POST {route} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {size}\r\n\r\n".encode())
+    return connection
+
+
+@pytest.mark.parametrize(("route", "limit"), [("/v1/bars", MAX_BODY), ("/v1/backtests", MAX_OTHER_BODY)])
+def test_a_large_body_is_refused_unread(server, route, limit):
+    with begin(server, route, limit + 1) as connection:
+        assert connection.recv(12) == b"HTTP/1.1 413"
+
+
+def test_a_body_of_unstated_size_is_cut_off(server):
+    refused = server.http.post("/v1/backtests", content=iter([b" " * MAX_OTHER_BODY, b"{}"]))
+    assert (refused.status_code, refused.json()["error"]["code"]) == (413, "too_large")
+
+
+def test_too_many_bars(server):
+    listed = b'[{"time":1,"open":1}' + b",{}" * MAX_JSON_BARS + b"]"
+    assert server.http.post(f"{path('too many')}/bars", content=listed).status_code == 413
+    long = as_csv(simulate(MAX_EACH + 1, timeframe=60))
+    assert server.http.post(f"{path('too many', '1m')}/bars?each=true", content=long).status_code == 413
+
+
+def test_too_many_streams_or_requests(serve):
+    server = serve("--max-streams", 2, "--max-requests", 2)
+    reply = ok(server.http.post("/v1/bars", json=[as_json(BARS, symbol=name, timeframe="1h")[0] for name in "ABC"]))
+    assert (len(reply["forecasts"]), [each["code"] for each in reply["errors"]]) == (2, ["too_many_streams"])
+    assert server.http.post(f"{path('D')}/bars", content=as_csv(BARS)).status_code == 409
+    with begin(server, "/v1/bars", 10), begin(server, "/v1/bars", 10):
+        wait_for(lambda: server.http.get("/v1/model").headers.get("Retry-After"))
+        assert server.is_ready()
+    wait_for(lambda: server.http.get("/v1/model").is_success)

@@ -3,6 +3,8 @@ PYTHON = python3
 VENV = .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# setuptools would warn at length that a folder named barcast could hide the package.
+$(VENV)/installed $(VENV)/installed-dev: export PYTHONWARNINGS = ignore:Editable installation
 
 .PHONY: run install test lint bench bench-serving model clean
 

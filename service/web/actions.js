@@ -48,6 +48,7 @@ export function onSubmit(form, work, refused = () => {}) {
       if (!form.checkVisibility()) return notify(error.message, "bad");
       problem.textContent = error.message;
       refused(error);
+      form.lastElementChild.scrollIntoView({ block: "nearest" });
     });
   };
 }

@@ -21,7 +21,9 @@ async function request(method, path, { query = {}, json, file } = {}) {
   const type = body && { "Content-Type": file ? "application/octet-stream" : "application/json" };
   for (;;) {
     const headers = { ...type, ...(key() && { Authorization: `Bearer ${key()}` }) };
-    const response = await fetch(search.size ? `${path}?${search}` : path, { method, headers, body }).catch(unreachable);
+    const response = await fetch(search.size ? `${path}?${search}` : path, { method, headers, body }).catch(
+      unreachable,
+    );
     if (response.ok) return response;
     const { error } = await response.json().catch(() => ({}));
     if (error?.code === "unauthorized") await askForKey("That is not this server's key.");

@@ -23,7 +23,10 @@ export function openBacktest(stream) {
 
 async function listSnapshots() {
   const { snapshots } = await get("v1/snapshots");
-  offerSnapshots(form.elements.snapshot, snapshots.filter((snapshot) => snapshot.servable));
+  offerSnapshots(
+    form.elements.snapshot,
+    snapshots.filter((snapshot) => snapshot.servable),
+  );
 }
 
 function outcome({ result, asked }) {

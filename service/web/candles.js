@@ -45,10 +45,11 @@ function dragged(changes) {
 function figure() {
   const right = rightEdge();
   const left = Math.max(right - AHEAD - width, -1);
-  const data = [pastIntervals(), ...fan(), candles(), ...markers()];
+  const prices = [pastIntervals(), ...fan(), candles()];
+  const [low, high] = priceRange(prices, left, right);
   const crosshair = { showspikes: true, spikemode: "across", spikethickness: 1, spikedash: "dot" };
   return {
-    data,
+    data: [...prices, ...markers(0.03 * (high - low))],
     layout: {
       showlegend: false,
       hovermode: "x",
@@ -61,7 +62,7 @@ function figure() {
         fixedrange: false,
         rangeslider: { visible: false },
       },
-      yaxis: { side: "right", range: priceRange(data, left, right), tickformat: `,.${view.decimals}~f` },
+      yaxis: { side: "right", range: [low, high], tickformat: ",.9~r" },
     },
   };
 }
@@ -91,7 +92,10 @@ function fan() {
   if (view.origin < 0) return [];
   const tone = forecast.ready && !forecast.flags.includes("stale") ? "accent" : "quiet";
   const bands = FAN.map(({ low, high, opacity }) =>
-    line(`${low}-${high}`, [...path(low), ...path(high).reverse()], { fill: "toself", fillcolor: colour(tone, opacity) }),
+    line(`${low}-${high}`, [...path(low), ...path(high).reverse()], {
+      fill: "toself",
+      fillcolor: colour(tone, opacity),
+    }),
   );
   const knots = forecast.horizons.flatMap((horizon) =>
     ["q05", "q95"].map((quantile) => [view.origin + horizon.bars, priceAt(forecast, horizon, quantile)]),
@@ -123,17 +127,25 @@ function pastIntervals() {
   const boxes = view.issued.slice(0, -1).flatMap((forecast, index) => {
     if (!forecast) return [];
     const [low, high] = ["q05", "q95"].map((quantile) => priceAt(forecast, forecast.horizons[0], quantile));
-    return [[index + 0.5, low], [index + 1.5, low], [index + 1.5, high], [index + 0.5, high], [null, null]];
+    return [
+      [index + 0.5, low],
+      [index + 1.5, low],
+      [index + 1.5, high],
+      [index + 0.5, high],
+      [null, null],
+    ];
   });
   return line("issued", boxes, { fill: "toself", fillcolor: colour("quiet", 0.14) });
 }
 
-function markers() {
+function markers(clearance) {
   const { bars, issued } = view;
-  const clearance = bars.reduce((sum, bar) => sum + bar.high - bar.low, 0) / bars.length / 2;
   const of = (action, side, place) => {
     const points = bars.flatMap((bar, index) => (issued[index]?.signal.action === action ? [[index, place(bar)]] : []));
-    return line(action, points, { mode: "markers", marker: { symbol: `triangle-${side}`, size: 8, color: colour(side) } });
+    return line(action, points, {
+      mode: "markers",
+      marker: { symbol: `triangle-${side}`, size: 9, color: colour(side) },
+    });
   };
   return [of("buy", "up", (bar) => bar.low - clearance), of("sell", "down", (bar) => bar.high + clearance)];
 }
@@ -143,7 +155,7 @@ function priceRange(data, left, right) {
     x.flatMap((place, index) => (place !== null && place >= left && place <= right ? [low[index], high[index]] : [])),
   );
   const [least, most] = [Math.min(...prices), Math.max(...prices)];
-  const margin = 0.04 * (most - least || most);
+  const margin = 0.06 * (most - least || most);
   return [least - margin, most + margin];
 }
 
@@ -151,7 +163,8 @@ function priceRange(data, left, right) {
 function ticks(left, right) {
   const { bars, stream, origin } = view;
   const perLabel = Math.ceil(((right - left) * LABEL_PIXELS) / element.clientWidth);
-  const fits = (index) => index > left + perLabel / 3 && (bars.length - 1 - index) % perLabel === Math.floor(perLabel / 2);
+  const fits = (index) =>
+    index > left + perLabel / 3 && (bars.length - 1 - index) % perLabel === Math.floor(perLabel / 2);
   const cut = (time) => (/[dw]$/.test(stream.timeframe) ? time.slice(0, 10) : format.time(time).slice(5));
   const past = [...bars.keys()].filter(fits).map((index) => [index, cut(bars[index].time)]);
   const horizons = origin < 0 ? [] : stream.forecast.horizons.filter((horizon) => horizon.bars > perLabel / 5);
@@ -161,13 +174,16 @@ function ticks(left, right) {
 
 function readOut(index = view.bars.length - 1) {
   show(byId("readout"), [view.bars[index], view.issued[index]?.signal.action], ([bar, action]) => {
-    const quote = (name) => make("span", `${name[0].toUpperCase()} `, make("b", format.number(bar[name], view.decimals)));
-    return bar && [
-      make("span", `${format.time(bar.time)} UTC`),
-      ["open", "high", "low", "close"].map(quote),
-      !bar.closed && make("span", "unfinished"),
-      action && make("span", "issued ", make("b", action)),
-    ];
+    const quote = (name) =>
+      make("span", `${name[0].toUpperCase()} `, make("b", format.number(bar[name], view.decimals)));
+    return (
+      bar && [
+        make("span", `${format.time(bar.time)} UTC`),
+        ["open", "high", "low", "close"].map(quote),
+        !bar.closed && make("span", "unfinished"),
+        action && make("span", "issued ", make("b", action)),
+      ]
+    );
   });
 }
 

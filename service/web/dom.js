@@ -48,8 +48,16 @@ export function showLinks(container, links, draw) {
 
 /** The first cell of each row names it. The table scrolls sideways where it does not fit. */
 export function table(headings, rows) {
-  const head = make("tr", headings.map((heading) => make("th", { scope: "col" }, heading)));
-  const line = ([name, ...cells]) => make("tr", make("th", { scope: "row" }, name), cells.map((cell) => make("td", cell)));
+  const head = make(
+    "tr",
+    headings.map((heading) => make("th", { scope: "col" }, heading)),
+  );
+  const line = ([name, ...cells]) =>
+    make(
+      "tr",
+      make("th", { scope: "row" }, name),
+      cells.map((cell) => make("td", cell)),
+    );
   return make("div.table", make("table", make("thead", head), make("tbody", rows.map(line))));
 }
 

@@ -24,21 +24,21 @@ export function figures({ horizons, trading }) {
 }
 
 export const HOW_TO_READ =
-  "Bars are 95% intervals. The tick marks no skill, a coin toss, or what the interval promises. A grey bar cannot be " +
+  "Error bars span 95%. The tick marks no skill, a coin toss, or what the interval promises. A grey one cannot be " +
   "told from its tick, and about one in twenty is coloured by chance. Skill is mostly in the size of moves, and earns " +
   "nothing by itself.";
 
+/** A figure with no interval is withheld: "100% called" from three forecasts would only mislead. */
 export function estimate(figure) {
-  if (!figure) return format.percent(null);
+  if (!figure || figure.low === null) return make("span.quiet", "too few");
   const spread = Math.max(figure.value - figure.low, figure.high - figure.value);
-  const doubt = figure.low === null ? " ± ?" : ` ± ${format.number(100 * spread, 1)}`;
-  return make("span", format.percent(figure.value), make("span.quiet", doubt));
+  return make("span", format.percent(figure.value), make("span.quiet", ` ± ${format.number(100 * spread, 1)}`));
 }
 
 function quality(horizons) {
   const rows = Object.entries(MEASURES).map(([name, [label, mark]]) => {
     const all = horizons.map((horizon) => horizon[name]);
-    const ends = all.flatMap((figure) => (figure ? [figure.low ?? figure.value, figure.high ?? figure.value] : []));
+    const ends = all.flatMap((figure) => [figure?.low ?? mark, figure?.high ?? mark]);
     const reach = Math.max(0.02, ...ends.map((end) => Math.abs(end - mark)));
     const cell = (figure) => make("span.estimate", estimate(figure), errorBar(figure, mark, reach, name));
     return [label, ...all.map(cell)];
@@ -47,9 +47,9 @@ function quality(horizons) {
   return table(["Forecasts", ...horizons.map(({ bars }) => format.counted(bars, "bar"))], [...rows, scored]);
 }
 
-/** Drawn about `mark`, with `reach` to each side. A figure with no interval gets no bar: it shows nothing yet. */
+/** Drawn about `mark`, with `reach` to each side. */
 function errorBar(figure, mark, reach, name) {
-  if (!figure || figure.low === null) return make("span.error-bar.empty");
+  if (!figure || figure.low === null) return null;
   const place = (value) => 50 + (50 * (value - mark)) / reach;
   const isClear = figure.low > mark || figure.high < mark;
   const tone = figure.low > mark && !name.startsWith("coverage") ? "good" : "warn";

@@ -48,7 +48,10 @@ async function add({ file, ...query }) {
 
 function outcome(names, reply) {
   const others = ["revised", "unchanged", "skipped"].filter((kind) => reply[kind]);
-  const counts = [`${format.counted(reply.added, "bar")} added`, ...others.map((kind) => `${format.number(reply[kind])} ${kind}`)];
+  const counts = [
+    `${format.counted(reply.added, "bar")} added`,
+    ...others.map((kind) => `${format.number(reply[kind])} ${kind}`),
+  ];
   return [`${format.listed(names)}: ${counts.join(", ")}.`, ...(reply.problems ?? [])].join("\n");
 }
 

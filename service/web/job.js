@@ -43,7 +43,7 @@ function summary(job) {
     facts([
       [CAUSES[job.cause], `${format.time(job.created_at)} UTC`],
       seconds && ["Took", `${format.number(seconds)} s`],
-      ["From", make("code", request.base)],
+      ["Started from", make("code", request.base)],
       result?.snapshot && ["Candidate", make("code", result.snapshot)],
       result?.candidate_loss && ["Its loss", format.number(result.candidate_loss, 4)],
       result?.incumbent_loss && ["Incumbent's loss", format.number(result.incumbent_loss, 4)],
@@ -59,11 +59,15 @@ function progress({ status, stage, step, steps, progress: value }) {
 }
 
 function byHand({ snapshot, passed }) {
-  return make("div", make("button", { onclick: () => activate(snapshot) }, passed ? "Activate it" : "Activate it anyway"));
+  return make(
+    "div",
+    make("button", { onclick: () => activate(snapshot) }, passed ? "Activate it" : "Activate it anyway"),
+  );
 }
 
 function curve(job, loss, tone, ringed) {
   const at = (points) => ({ x: points.map((point) => point.step), y: points.map((point) => point[loss]) });
+  const last = isPending(job) ? job.steps : Math.max(job.curve.at(-1).step, 1);
   const hovertemplate = "%{y:.5f} at step %{x}<extra></extra>";
   const ring = { symbol: "circle-open", size: 13, color: colour("text") };
   return {
@@ -71,7 +75,11 @@ function curve(job, loss, tone, ringed) {
       { ...at(job.curve), mode: "lines+markers", line: { color: colour(tone) }, marker: { size: 4 }, hovertemplate },
       { ...at(ringed), mode: "markers", marker: ring, hoverinfo: "skip" },
     ],
-    layout: { showlegend: false, xaxis: { title: { text: "step", standoff: 4 } } },
+    layout: {
+      showlegend: false,
+      xaxis: { title: { text: "step", standoff: 4 }, range: [-0.03 * last, 1.03 * last] },
+      yaxis: { rangemode: "nonnegative" },
+    },
   };
 }
 
@@ -79,17 +87,20 @@ function curve(job, loss, tone, ringed) {
 function gate(streams) {
   const row = (each) => [
     each.stream,
-    each.trained ? "trained on" : "checked for harm",
+    [each.harmed && [chip("Harmed", "bad"), " "], format.change(each.gain)],
     format.number(each.forecasts),
     format.number(each.incumbent_loss, 4),
     format.number(each.candidate_loss, 4),
-    [each.harmed && [chip("Harmed", "bad"), " "], format.change(each.gain)],
+    each.trained ? "trained on" : "checked for harm",
   ];
   const shown = streams.toSorted((a, b) => b.harmed - a.harmed || a.gain - b.gain).slice(0, MOST_STREAMS);
-  const cut = streams.length > MOST_STREAMS ? ` These are the worst ${MOST_STREAMS} of ${format.number(streams.length)}.` : "";
-  return streams.length && [
-    make("h3", "The gate, by stream"),
-    table(["Stream", "Role", "Forecasts", "Incumbent's loss", "Candidate's loss", "Loss saved"], shown.map(row)),
-    make("p.note", `A lower loss means better intervals. It does not show a profit: a backtest can.${cut}`),
-  ];
+  const cut =
+    streams.length > MOST_STREAMS ? ` These are the worst ${MOST_STREAMS} of ${format.number(streams.length)}.` : "";
+  return (
+    streams.length && [
+      make("h3", "The gate, by stream"),
+      table(["Stream", "Loss saved", "Forecasts", "Incumbent's loss", "Candidate's loss", "Role"], shown.map(row)),
+      make("p.note", `A lower loss means better intervals. It does not show a profit: a backtest can.${cut}`),
+    ]
+  );
 }

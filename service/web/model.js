@@ -9,12 +9,17 @@ import { Poller } from "./poller.js";
 
 export let model = null;
 
-export const modelPoller = new Poller(document.body, async () => setModel(await get("v1/model")), { every: 10, gap: 2 });
+export const modelPoller = new Poller(document.body, async () => setModel(await get("v1/model")), {
+  every: 10,
+  gap: 2,
+});
 
 export function setModel(active) {
   const before = model;
   model = active;
-  show(byId("model"), model, ({ snapshot, device }) => make("span", { title: device }, "Model ", make("code", snapshot)));
+  show(byId("model"), model, ({ snapshot, device }) =>
+    make("span", { title: device }, "Model ", make("code", snapshot)),
+  );
   byId("bars-needed").textContent =
     `Signals start after ${format.counted(model.warmup_bars, "bar")}, ` +
     `and forecasts improve up to ${format.number(model.recommended_bars)}.`;

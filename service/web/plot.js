@@ -28,7 +28,11 @@ export async function plot(element, figure, events = {}) {
     if (!element.clientWidth) return;
     const { data, layout } = figure();
     const isNew = !element.data;
-    Plotly.react(element, data, dressed(layout, element), { displayModeBar: false, showTips: false, doubleClick: false });
+    Plotly.react(element, data, dressed(layout, element), {
+      displayModeBar: false,
+      showTips: false,
+      doubleClick: false,
+    });
     if (isNew) for (const [name, listener] of Object.entries(events)) element.on(`plotly_${name}`, listener);
   };
   redraws.set(element, draw);

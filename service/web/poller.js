@@ -9,7 +9,7 @@ export class Poller {
   #finished = -Infinity;
   #due = Infinity;
 
-  /** `load` may return the seconds until its next turn, in place of `every`. `soon` keeps turns `gap` seconds apart. */
+  /** Runs `load` after `every` seconds at the latest. `soon` keeps its turns `gap` seconds apart. */
   constructor(element, load, { every, gap = 0 }) {
     Object.assign(this, { element, load, every, gap });
     document.addEventListener("visibilitychange", () => this.soon());
@@ -34,16 +34,15 @@ export class Poller {
     this.#due = Infinity;
     if (document.hidden || this.element.hidden) return;
     this.#running = true;
-    let seconds;
     try {
-      seconds = await this.load();
+      await this.load();
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
       if (error.status) notify(error.message, "bad"); // the header already says when the server is away
     } finally {
       this.#running = false;
       this.#finished = performance.now();
-      this.#runBy(this.#finished + 1000 * (seconds ?? this.every));
+      this.#runBy(this.#finished + 1000 * this.every);
     }
   }
 }

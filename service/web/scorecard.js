@@ -8,13 +8,21 @@ import * as format from "./format.js";
 
 /** Only when asked: over thousands of streams this is real work for the server. */
 export function openScorecard() {
-  perform(byId("refresh-scorecard"), async () => show(byId("pooled-scorecard"), await get("v1/scorecard"), scorecard));
+  const area = byId("pooled-scorecard");
+  perform(
+    byId("refresh-scorecard"),
+    async () => show(area, await get("v1/scorecard"), scorecard),
+    (error) => show(area, error.message, (message) => make("p.problem", message)),
+  );
 }
 
 export function scorecard(card) {
-  const leftOut = card.in_sample ? ` Left out, as the model was trained on them: ${format.number(card.in_sample)}.` : "";
+  const leftOut = card.in_sample
+    ? ` Left out, as the model was trained on them: ${format.number(card.in_sample)}.`
+    : "";
   if (!card.horizons.some((horizon) => horizon.scored)) {
-    const why = "Only forecasts issued as new bars arrive are scored, once their outcome is known. For history, run a backtest.";
+    const why =
+      "Only forecasts issued as new bars arrive are scored, once their outcome is known. For history, run a backtest.";
     return make("p.quiet", `Nothing is scored yet. ${why}${leftOut}`);
   }
   const streams = card.streams.length > 1 ? `, over ${format.counted(card.streams.length, "stream")}` : "";
@@ -29,7 +37,7 @@ export function scorecard(card) {
 }
 
 function byModel(score) {
-  const headline = make("span.quiet", ` ${scope(score)}. 1-bar skill `, estimate(score.horizons[0].skill));
+  const headline = make("span.quiet", ` ${scope(score)}. 1-bar skill: `, estimate(score.horizons[0].skill));
   return make("details", make("summary", make("code", format.listed(score.snapshots)), headline), figures(score));
 }
 

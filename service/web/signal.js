@@ -5,10 +5,19 @@ import { chip, facts, make, table } from "./dom.js";
 import * as format from "./format.js";
 
 const FLAGS = {
-  stale: ["Stale", "A newer bar should have closed by now, so this forecast is out of date. Is the market open, and the feed running?"],
-  drift: ["Drift", "Recent outcomes have missed their intervals by more than chance allows. Distrust them, and consider retraining."],
+  stale: [
+    "Stale",
+    "A newer bar should have closed by now, so this forecast is out of date. Is the market open, and the feed running?",
+  ],
+  drift: [
+    "Drift",
+    "Recent outcomes have missed their intervals by more than chance allows. Distrust them, and consider retraining.",
+  ],
   in_sample: ["In sample", "The model was trained on this bar, so its forecast here is hindsight."],
-  jump: ["Jump", "The price jumped further than markets do, as it would at an unadjusted split. No trade is signalled on it."],
+  jump: [
+    "Jump",
+    "The price jumped further than markets do, as it would at an unadjusted split. No trade is signalled on it.",
+  ],
   gap: ["Gap", "Bars are missing at a time when this stream usually trades."],
 };
 const TONES = { buy: "good", sell: "bad" };
@@ -16,7 +25,7 @@ const TONES = { buy: "good", sell: "bad" };
 /** Each as a label and a sentence. */
 export function doubts(forecast) {
   if (!forecast) return [["Not ready", "No bar has closed yet, so there is no forecast."]];
-  const needed = `The model needs ${format.counted(forecast.warmup_left, "more bar")} before it signals. Add older history.`;
+  const needed = `The model needs ${format.counted(forecast.warmup_left, "more bar")} to signal. Add older history.`;
   return [...(forecast.ready ? [] : [["Not ready", needed]]), ...forecast.flags.map((flag) => FLAGS[flag])];
 }
 
@@ -48,7 +57,7 @@ export function signalCard({ stream: { forecast, settings }, decimals }) {
         ["Take profit", price(signal.take_profit)],
         ["Size", format.percent(signal.size, 0)],
       ]),
-    table(["Ahead", "Up", "90% from", "to"], forecast.horizons.map(horizon)),
+    table(["Ahead", "P(up)", "90% from", "to"], forecast.horizons.map(horizon)),
     make(
       "p.note",
       `Cost ${settings.cost_bps} bps, horizon ${settings.horizon}, ${settings.long_only ? "long only" : "long and short"}, `,
@@ -83,15 +92,23 @@ function meter({ edge_bps, cost_bps }) {
 }
 
 export function issuedSignals({ issued, decimals }) {
-  const signals = issued.filter(({ signal }) => signal.action !== "hold").slice(-50).reverse();
+  const signals = issued
+    .filter(({ signal }) => signal.action !== "hold")
+    .slice(-50)
+    .reverse();
   if (!signals.length) return make("p.quiet", "No buy or sell has been issued for the bars on the chart.");
   const row = (forecast) => [
     format.time(forecast.time),
     actionChip(forecast),
     format.signed(forecast.signal.edge_bps, 1),
-    ...[forecast.close, forecast.signal.stop_loss, forecast.signal.take_profit].map((price) => format.number(price, decimals)),
+    ...[forecast.close, forecast.signal.stop_loss, forecast.signal.take_profit].map((price) =>
+      format.number(price, decimals),
+    ),
     format.percent(forecast.signal.size, 0),
     make("code", forecast.snapshot),
   ];
-  return table(["Bar, UTC", "Signal", "Expected, bps", "Close", "Stop loss", "Take profit", "Size", "Model"], signals.map(row));
+  return table(
+    ["Bar, UTC", "Signal", "Expected, bps", "Close", "Stop loss", "Take profit", "Size", "Model"],
+    signals.map(row),
+  );
 }

@@ -16,7 +16,9 @@ export const openSnapshots = () => poller.now();
 
 async function load() {
   const { snapshots } = await get("v1/snapshots");
-  show(byId("snapshot-list"), snapshots, () => table(["Snapshot", "Stored, UTC", "Streams", "Size", ""], snapshots.map(row)));
+  show(byId("snapshot-list"), snapshots, () =>
+    table(["Snapshot", "Stored, UTC", "Streams", "Size", ""], snapshots.map(row)),
+  );
 }
 
 function row(snapshot) {
@@ -53,7 +55,8 @@ function description({ lineage, servable, layers, window, units, parameters }) {
 }
 
 export function activate(id) {
-  const text = "Every stream's forecasts and signals will come from it at once, with no test by the gate. You can roll back.";
+  const text =
+    "Every stream's forecasts and signals will come from it at once, with no test by the gate. You can roll back.";
   confirm({ question: `Activate ${id}?`, text, verb: "Activate" }, async () => {
     const { restored_streams: restored, ...active } = await call("POST", `v1/snapshots/${id}/activate`);
     setModel(active);

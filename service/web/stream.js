@@ -17,7 +17,7 @@ import { doubts, issuedSignals, signalCard } from "./signal.js";
 
 const BARS = 500;
 const poller = new Poller(byId("streams"), load, { every: 10, gap: 0.5 }); // unfinished bars and staleness are not pushed
-const scorer = new Poller(byId("streams"), score, { every: 300, gap: 5 });
+const scorer = new Poller(byId("streams"), score, { every: 300, gap: 15 });
 export let chosen = "";
 let shown = null;
 
@@ -51,7 +51,7 @@ async function read(path, known) {
     get(`${path}/bars`, { limit: BARS }),
     get(`${path}/forecasts`, { limit: BARS, from }),
   ]);
-  if (from && !forecasts.length) return read(path, []); // it was deleted and started again
+  if (from && forecasts[0]?.time !== from) return read(path, []); // too far behind, or started afresh
   const issued = [...known.slice(0, -1), ...forecasts].slice(-BARS);
   return { stream, bars, issued, decimals: format.decimalsOf(bars) };
 }

@@ -11,37 +11,51 @@ import { Poller } from "./poller.js";
 import { openRetrain } from "./retrain.js";
 import { link } from "./route.js";
 
-const MOST = 50;
-const poller = new Poller(byId("training"), load, { every: 10 });
+const MOST = 20;
+// The list can be large, with figures for every stream, so progress is asked of the job at the queue's head alone.
+const lister = new Poller(byId("training"), list, { every: 20 });
+const watcher = new Poller(byId("training"), watch, { every: 1 });
+let jobs = [];
 let asked = "";
-let shown = null;
+
+const shown = () => jobs.find(({ id }) => id === asked) ?? jobs[0];
 
 export function openTraining(id) {
   asked = id;
-  poller.now();
+  if (jobs.some((job) => job.id === id)) draw();
+  lister.now();
 }
 
-async function load() {
-  const { jobs } = await get("v1/training/jobs", { limit: MOST });
-  const job = jobs.find(({ id }) => id === asked) ?? jobs[0];
-  byId("no-jobs").hidden = Boolean(job);
-  byId("jobs").hidden = !job;
-  if (!job) return;
-  if (job.result?.promoted && isPending(shown ?? job)) modelPoller.now();
-  shown = job;
-  const links = jobs.map((data) => ({ href: link("training", data.id), current: data === job, data }));
-  showLinks(byId("job-list"), links, (each) => [
-    make("span.name", format.time(each.created_at)),
-    statusChip(each),
-    make("span.note", subject(each)),
+async function list() {
+  ({ jobs } = await get("v1/training/jobs", { limit: MOST }));
+  draw();
+  watcher.now();
+}
+
+async function watch() {
+  const next = jobs.findLast(isPending);
+  if (!next) return;
+  const job = await get(`v1/training/jobs/${next.id}`);
+  jobs = jobs.map((each) => (each.id === job.id && isPending(each) ? job : each));
+  if (job.result?.promoted) modelPoller.now();
+  draw();
+}
+
+function draw() {
+  byId("no-jobs").hidden = jobs.length > 0;
+  byId("jobs").hidden = !jobs.length;
+  const links = jobs.map((data) => ({ href: link("training", data.id), current: data === shown(), data }));
+  showLinks(byId("job-list"), links, (job) => [
+    make("span.name", format.time(job.created_at)),
+    statusChip(job),
+    make("span.note", subject(job)),
   ]);
-  drawJob(job);
-  if (jobs.some(isPending)) return 1;
+  if (jobs.length) drawJob(shown());
 }
 
 byId("retrain").addEventListener("click", ({ target }) => openRetrain(target));
 byId("cancel-job").addEventListener("click", async ({ target }) => {
-  await perform(target, () => call("DELETE", `v1/training/jobs/${shown.id}`));
-  poller.now();
+  await perform(target, () => call("DELETE", `v1/training/jobs/${shown().id}`));
+  lister.now();
 });
-hear("model connected", () => poller.now());
+hear("model connected", () => lister.now());

@@ -42,7 +42,11 @@ function draw() {
   showLinks(byId("watchlist"), links, ({ symbol, timeframe, forecast }) => [
     make("span.name", make("bdi", symbol), " ", make("span.quiet", timeframe)),
     make("span.figure", format.price(forecast?.close)),
-    make("span.row", forecast?.ready && actionChip(forecast), doubts(forecast).map(([label]) => chip(label, "warn"))),
+    make(
+      "span.row",
+      forecast?.ready && actionChip(forecast),
+      doubts(forecast).map(([label]) => chip(label, "warn")),
+    ),
   ]);
 }
 

@@ -17,9 +17,9 @@ from barcast.model.forecast import LEVELS
 State: TypeAlias = tuple[float, float]  # positive when the intervals are too narrow, and when outcomes run high
 
 LEAK = 0.2  # a mean score under this is tolerated for ever
-THRESHOLD = 30.0
+THRESHOLD = 25.0
 # A sum jumps here when it crosses the threshold, and to zero when it falls back, so that the flag does not flicker.
-CEILING = 50.0
+CEILING = 45.0
 
 
 def _standardised(scores: list[float]) -> tuple[float, ...]:

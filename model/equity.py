@@ -75,7 +75,7 @@ def curve(bars: Bars, trades: Trades, at: Indices, jumps: Mask, timeframe: int) 
 
     shown = np.flatnonzero(active[:-1])
     close, times = bars["close"], bars["time"]
-    moves = (np.log(close[shown]) - np.log(close[shown - 1])) * ~jumps[shown]
+    moves = np.log(close[shown]) - np.log(np.where(jumps[shown], bars["open"][shown], close[shown - 1]))
     return Curve(
         times=times[shown] + timeframe,
         strategy=np.diff(_compounded(growth[shown]), prepend=1),

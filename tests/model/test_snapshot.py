@@ -215,6 +215,7 @@ def with_origin(content):
         ("stacks", [stream(stacks=np.full(SHAPE.stacks, np.nan, np.float32))]),
         ("checkpoint", [with_origin(origin(3)[:-1] + b"\1")]),
         ("checkpoint", [with_origin(origin(-3))]),
+        ("checkpoint", [with_origin(features.checkpoint_of(np.full(features.STATE_BYTES, 255, np.uint8)))]),
         ("cost_bps", [stream(settings=Settings.model_construct(cost_bps=-1.0))]),
         ("timezone", [stream(settings=Settings.model_construct(timezone="Mars/Olympus"))]),
     ],

@@ -1,0 +1,118 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from barcast.kernels.device import open_device
+from barcast.model import head, walkforward
+from barcast.model.backtest import backtest
+from barcast.model.bars import NO_BARS, PRICES, Series, iso
+from barcast.model.forecaster import Runner
+from barcast.model.scorecard import scorecard
+from barcast.model.seen import Seen
+from barcast.model.settings import Settings
+from barcast.model.simulate import simulate
+from barcast.model.snapshot import bundled
+
+FREE = Settings(cost_bps=0)
+BARS = simulate(3000, clustering=0.4, seasonality=0.4)
+
+
+@pytest.fixture(scope="module")
+def runner():
+    return Runner(open_device())
+
+
+@pytest.fixture(scope="module")
+def model():
+    """The bundled model with its edge unshrunk, so that it trades often."""
+    return replace(bundled(), calibration=head.UNCALIBRATED)
+
+
+def stream(bars, settings=FREE):
+    return Series("A/1h", 3600, bars), settings
+
+
+def test_random_walks_are_traded_and_no_edge_is_claimed(runner, model):
+    results = [backtest(runner, model, [stream(simulate(4000, seed=seed))]).result for seed in range(20)]
+    assert min(each.trading.trades for each in results) > 100
+    assert sum(each.edge_found for each in results) <= 2
+
+
+def test_it_equals_the_scorecard_of_the_same_forecasts(runner, model):
+    result = backtest(runner, model, [stream(BARS)]).result
+    issued = runner.forecasts(model, *stream(BARS))[model.warmup_bars - 1 :]
+    card = scorecard("A/1h", 3600, issued, BARS, {})
+    assert (result.trading, result.horizons, result.verdict) == (card.trading, card.horizons, card.verdict)
+    assert result.left_out.warm_up == model.warmup_bars - 1 == len(BARS) - result.forecasts
+
+
+def test_a_range_is_warmed_by_earlier_bars_and_blind_to_later_ones(runner, model):
+    start, end = BARS["time"][[1000, 2000]].tolist()
+    result = backtest(runner, model, [stream(BARS)], start=start, end=end).result
+    assert (result.first, result.last, result.forecasts, result.left_out.warm_up) == (iso(start), iso(end), 1001, 0)
+    assert result == backtest(runner, model, [stream(BARS[:2001])], start=start).result
+
+
+def test_trained_bars_are_left_out_unless_asked_for(runner, model):
+    trained = replace(model, seen=Seen().adding(BARS[1000:2000]))
+    run = backtest(runner, trained, [stream(BARS)])
+    assert run.result.left_out.in_sample == 1016 and "Left out 1,016 in-sample bars" in run.result.notes[0]
+    entries = run.streams[0].trades["entry"]
+    assert entries.min() < 984 and entries.max() > 2000 and not ((entries > 984) & (entries <= 2000)).any()
+
+    kept = backtest(runner, trained, [stream(BARS)], in_sample=True).result
+    assert kept.forecasts == run.result.forecasts + 1016
+    assert not kept.edge_found and "trained on" in kept.verdict and "flatter" in kept.notes[0]
+
+
+def test_a_split_is_neither_a_profit_nor_a_loss(runner, model):
+    split = BARS.copy()
+    for name in PRICES:
+        split[name][1500:] /= 4
+    plain, result = (backtest(runner, model, [stream(bars)]).result for bars in (BARS, split))
+    assert result.trading.across_jumps.trades >= 1 and "jump" in result.notes[-1]
+    assert result.trading.net_return == pytest.approx(plain.trading.net_return, abs=0.05)
+    assert result.trading.buy_and_hold.net_return == pytest.approx(plain.trading.buy_and_hold.net_return)
+
+
+@pytest.mark.parametrize(
+    ("streams", "start", "note"),
+    [
+        ([], None, "no bars"),
+        ([stream(NO_BARS)], None, "no bars"),
+        ([stream(BARS)], 2**40, "no bars"),
+        ([stream(BARS[:50])], None, "warm-up"),
+    ],
+)
+def test_nothing_to_test_is_a_result_that_says_why(runner, model, streams, start, note):
+    result = backtest(runner, model, streams, start=start).result
+    assert (result.forecasts, result.edge_found) == (0, False) and note in result.notes[0]
+
+
+def test_the_schedule_follows_whichever_stream_is_due_first():
+    hourly, late = np.arange(1, 11) * 60, np.arange(400, 500, 10)
+    assert walkforward.schedule([hourly], 5) == [300]
+    assert walkforward.schedule([hourly, late, hourly[:0]], 4) == [240, 430, 470]
+    assert walkforward.schedule([np.arange(50_000)], None) == [9999, 19_999, 29_999, 39_999]
+
+
+def test_walking_forward_without_a_promotion_is_the_plain_backtest(runner, model):
+    streams = [stream(BARS[:450]), (Series("B/1h", 3600, BARS[2000:2050]), FREE)]
+    walked, plain = walkforward.walk_forward(runner.device, model, streams, every=160), backtest(runner, model, streams)
+    assert [each.promoted for each in walked.result.retrainings] == [False, False]
+    assert "bars" in walked.result.retrainings[0].reason
+    assert (walked.streams[0].trades["entry"] == plain.streams[0].trades["entry"]).all()
+    assert walked.result.trading.profit == pytest.approx(plain.result.trading.profit, abs=0.02)
+
+
+def test_walking_forward_learns_a_planted_edge_from_the_past_alone(runner, model):
+    bars = simulate(9000, autocorrelation=0.5)
+    streams = [stream(bars, Settings(cost_bps=0.2))]
+    run = walkforward.walk_forward(runner.device, model, streams, every=6000)
+    (retraining,) = run.result.retrainings
+    assert (retraining.promoted, retraining.time) == (True, iso(bars["time"][6000]))
+    assert run.result.edge_found and run.result.trading.break_even_cost_bps > 1
+
+    walked, plain = (each.streams[0].trades["entry"] for each in (run, backtest(runner, model, streams)))
+    assert walked[walked <= 6000].tolist() == plain[plain <= 6000].tolist() != []

@@ -71,7 +71,7 @@ def run(assignment: bytes, reports: TextIO) -> None:
 
 def _train(assignment: Assignment, on_progress: Callable[[Progress], None]) -> Verdict:
     order, device = assignment.order, open_device(assignment.device)
-    with closing(open_database(assignment.url or Path(assignment.file or ""))) as database:
+    with closing(open_database(assignment.url or Path(assignment.file or ""), create=False)) as database:
         library = Library(database, assignment.output.parent)
         incumbent = library.load(assignment.incumbent)
         base = None if order.base == SCRATCH else incumbent if order.base == "active" else library.load(order.base)

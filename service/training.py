@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, StrictFloat, StrictInt, field_validator, model_validator
 
 from barcast.model.clock import parse_time
 from barcast.model.gate import StreamVerdict
@@ -12,7 +12,9 @@ from barcast.service.store.streams import BEGINNING, END, Entry, Name, not_found
 SCRATCH = "scratch"
 MOST_STREAMS = 4000  # that one job trains on; the rest are only checked for harm
 
-Time = Annotated[str | int | float | None, Field(description="ISO 8601 (UTC unless it has an offset), or an epoch.")]
+Time = Annotated[
+    str | StrictInt | StrictFloat | None, Field(description="ISO 8601 (UTC unless it has an offset), or an epoch.")
+]
 
 
 class Order(Recipe):
@@ -28,11 +30,11 @@ class Order(Recipe):
     start: Time = Field(None, alias="from")
     end: Time = Field(None, alias="to")
 
-    @field_validator("start", "end", mode="before")
+    @field_validator("start", "end")
     @classmethod
-    def _not_a_boolean(cls, value: object) -> object:
-        if isinstance(value, bool):
-            raise ValueError("Write a time as ISO 8601 or as an epoch")
+    def _readable(cls, value: str | float | None) -> str | float | None:
+        if value is not None:
+            parse_time(value)
         return value
 
     @model_validator(mode="after")

@@ -4,10 +4,10 @@ import asyncio
 import logging
 import signal
 import sys
-from collections.abc import Awaitable, Callable
-from contextlib import closing, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from subprocess import PIPE
+from subprocess import PIPE, Popen
 from typing import TypeAlias
 
 from barcast.kernels.device import DEVICE_ERRORS
@@ -22,7 +22,6 @@ from barcast.service.trainer import Assignment, Report
 from barcast.service.training import Order, Result
 
 HEARTBEAT = 0.5  # seconds
-LONGEST_REPORT = 64 << 20
 log = logging.getLogger(__name__)
 
 Promote: TypeAlias = Callable[[Snapshot, Callable[[], None]], Awaitable[None]]
@@ -103,30 +102,44 @@ class Worker:
         return await asyncio.to_thread(commit, promoted=False, remark=remark)
 
     async def _train(self, assignment: Assignment) -> Verdict:
-        errors, report = assignment.output.with_name("errors"), Report()
-        with errors.open("wb") as stderr:
-            command = sys.executable, "-P", "-m", "barcast.service.background"
-            child = await asyncio.create_subprocess_exec(
-                *command, stdin=PIPE, stdout=PIPE, stderr=stderr, limit=LONGEST_REPORT
-            )
+        errors = assignment.output.with_name("errors")
+        async with in_threads(_trainer(errors)) as child:
+            report = await asyncio.to_thread(self._watch, child, assignment)
+        if report.verdict:
+            return report.verdict
+        if report.failure:
+            raise StoreError(report.failure) if report.store_failed else BarcastError("job_failed", report.failure)
+        await asyncio.sleep(1)  # a signal that stops this process too must leave the job to be taken up again
+        raise BarcastError("job_failed", _obituary(child.returncode, errors.read_text(errors="replace")))
+
+    def _watch(self, child: Popen[bytes], assignment: Assignment) -> Report:
+        """Blocks until the trainer has its last word or dies."""
         assert child.stdin and child.stdout
-        try:
+        with suppress(BrokenPipeError):
             child.stdin.write(assignment.model_dump_json(by_alias=True).encode() + b"\n")
-            while not (report.verdict or report.failure) and (line := await child.stdout.readline()).endswith(b"\n"):
-                report = await asyncio.to_thread(Report.model_validate_json, line)
-                self._progress = report.progress.model_dump_json() if report.progress else None
-            if report.verdict:
-                return report.verdict
-            if report.failure:
-                raise StoreError(report.failure) if report.store_failed else BarcastError("job_failed", report.failure)
-            status = await child.wait()
-            await asyncio.sleep(1)  # a signal that stops this process too must leave the job to be taken up again
-            raise BarcastError("job_failed", _obituary(status, errors.read_text(errors="replace")))
+            child.stdin.flush()
+        while (line := child.stdout.readline()).endswith(b"\n"):
+            report = Report.model_validate_json(line)
+            self._progress = report.progress.model_dump_json() if report.progress else None
+            if report.verdict or report.failure:
+                return report
+        child.wait()
+        return Report()
+
+
+@contextmanager
+def _trainer(errors: Path) -> Iterator[Popen[bytes]]:
+    """Not asyncio's subprocess: under uvloop that forks, and copying a large server's page tables stalls live bars."""
+    command = sys.executable, "-P", "-m", "barcast.service.background"
+    with (
+        errors.open("wb") as stderr,
+        suppress(BrokenPipeError),
+        Popen(command, stdin=PIPE, stdout=PIPE, stderr=stderr) as child,
+    ):
+        try:
+            yield child
         finally:
-            with suppress(ProcessLookupError):
-                child.kill()
-            child.stdin.close()
-            await child.wait()
+            child.kill()
 
 
 async def work(url: str, device: str) -> None:

@@ -29,6 +29,6 @@ def command(file: Path, data_dir: Path, database: str | None, force: bool) -> No
         raise click.ClickException(f"Write the backup outside {data_dir}, which belongs to the server.")
     if file.exists() and not force:
         raise click.ClickException(f"{file} exists: name another file, or give --force.")
-    with closing(open_database(location)) as source, row_progress() as on_rows:
+    with closing(open_database(location, create=False)) as source, row_progress() as on_rows:
         held = back_up(source, file, on_rows)
     click.echo(f"Wrote {file}: {listed(held)}.")

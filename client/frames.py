@@ -63,8 +63,10 @@ def _columns(frame: "pd.DataFrame") -> dict[str, Any]:
 
 def from_csv(text: bytes) -> "pd.DataFrame":
     import pandas as pd
+    import polars as pl
 
-    return _timed(pd.read_csv(io.BytesIO(text), float_precision="round_trip"))
+    read = pl.read_csv(text, schema_overrides=dict.fromkeys(("close", "stop_loss", "take_profit"), pl.Float64))
+    return _timed(pd.DataFrame({column.name: column.to_numpy() for column in read}))
 
 
 def to_frame(records: Iterable[Mapping[str, Any]]) -> "pd.DataFrame":

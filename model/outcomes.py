@@ -18,7 +18,7 @@ Times: TypeAlias = NDArray[np.int64]
 
 LONGEST = max(HORIZONS)
 WILDEST = 20.0  # in baseline volatilities: a bad tick weighs no more than this
-BLOCK_BARS, FEWEST_BLOCKS, MOST_BLOCKS = 4 * LONGEST, 4, 24
+BLOCK_BARS, FEWEST_BLOCKS, MOST_BLOCKS = 8 * LONGEST, 4, 24
 
 
 def sums_ahead(values: NDArray[np.floating] | Mask) -> Reals:

@@ -65,7 +65,7 @@ def live(server: Server, bare: Server, scale: int) -> None:
     )
 
     batches = [many(later[index : index + 1], range(1000)) for index in range(400)]  # long enough for every log to fold
-    each = np.array(wires["ours"].time(batches)) * 1e3
+    each = np.array(Wire(server.port).time(batches)) * 1e3
     mean, median = each.mean(), np.median(each)
     print(
         f"1,000 symbols a request: {mean:.1f} us a bar (median {median:.1f}): 1/{theirs / mean:.1f} of the bare route"

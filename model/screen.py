@@ -16,6 +16,7 @@ EARLIEST = -5_364_662_400  # 1800-01-01
 CLOCK_GRACE = 5  # seconds by which a sender's clock may differ from ours
 NAMED_PROBLEMS = 5
 SPACING_SAMPLE = 20
+USUAL_TIMEFRAMES = 1, 60, 300, 900, 1800, 3600, 14_400, DAY, 7 * DAY
 
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
@@ -138,9 +139,10 @@ def infer_timeframe(times: NDArray[np.int64]) -> int:
     """The commonest step between bars. Steps of a day or more are rounded to days, as clocks change."""
     steps = np.diff(np.sort(times))
     steps = steps[steps > 0]
-    if not len(steps):
-        raise BarcastError("unknown_timeframe", "One bar does not show its timeframe: give timeframe, such as 1h.")
-    return _commonest(steps)
+    found = _commonest(steps) if len(steps) else 0
+    if len(steps) < 4 and found not in USUAL_TIMEFRAMES:  # a Friday and a Monday are not 3d bars
+        raise BarcastError("unknown_timeframe", "So few bars do not show their timeframe: give timeframe, such as 1h.")
+    return found
 
 
 def _commonest(steps: NDArray[np.int64]) -> int:

@@ -75,6 +75,8 @@ def test_the_wrong_spacing_is_named(step, found):
 
 def test_daily_bars_are_daily_across_weekends_and_clock_changes():
     assert infer_timeframe(np.cumsum([0, 86_400, 82_800, 259_200, 90_000, 259_200])) == 86_400
+    with pytest.raises(BarcastError, match="give timeframe"):
+        infer_timeframe(np.array([0, 259_200]))
 
 
 @given(st.lists(st.dictionaries(st.integers(0, 12), st.sampled_from([1.0, 2.0]), min_size=1, max_size=2), max_size=12))

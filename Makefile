@@ -30,6 +30,11 @@ bench: $(VENV)/installed-peers
 bench-serving: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.serving $(ARGS)
 
+# Retrains the bundled model, in place, on a folder of history files.
+model: install
+	$(if $(DATA),,$(error Name a folder of CSV history files: make model DATA=folder))
+	$(BIN)/barcast train $(DATA)/*.csv* --scratch --output model/bundled.safetensors $(ARGS)
+
 clean:
 	rm -rf $(VENV) build *.egg-info
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 MIB = 1 << 20
 MAX_BODY = 512 * MIB  # a request with bars
+MAX_BODIES = 2 * MAX_BODY  # all such requests in memory together
 MAX_OTHER_BODY = MIB
 MAX_MESSAGE = 16 * MIB  # on the WebSocket
 MAX_JSON_BARS = 1_000_000
 MAX_EACH = 200_000  # forecasts in one reply to ?each=true
 MAX_ROWS = 100_000  # bars or forecasts in one read
-MAX_LARGE_BODIES = 8  # bodies over MAX_OTHER_BODY that are being handled at once
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from barcast.model.errors import BarcastError
 from barcast.model.limits import MAX_SNAPSHOT_BYTES
 from barcast.service import metrics
 from barcast.service.api import errors
-from barcast.service.config import MAX_BODY, MAX_LARGE_BODIES, MAX_OTHER_BODY, MIB, Config
+from barcast.service.config import MAX_BODIES, MAX_BODY, MAX_OTHER_BODY, MIB, Config
 
 PROBES = ("/health/live", "/health/ready")
 PUBLIC = re.compile(r"/|/docs|/openapi\.json|/static/[\w.-]+")  # they hold no data: the dashboard asks for the key
@@ -47,31 +47,45 @@ class Guard:
     def __init__(self, app: ASGIApp, bars: ASGIApp, config: Config) -> None:
         self.app, self.bars, self.max_requests = app, bars, config.max_requests
         self.api_key, self.feed_key = (config.api_key or "").encode(), (config.feed_key or "").encode()
-        self.requests = self.large_bodies = 0
+        self.requests = self.body_bytes = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan" or scope["path"] in PROBES:
             return await self.app(scope, receive, send)
         began, headers, method = time.perf_counter(), dict(scope["headers"]), scope.get("method")
         takes_bars = method == "POST" and TAKES_BARS.fullmatch(scope["path"]) is not None
-        limit = MAX_BODY if takes_bars else MAX_SNAPSHOT_BYTES if scope["path"].endswith("/upload") else MAX_OTHER_BODY
-        size = int(headers.get(b"content-length", 0))
-        large = size > MAX_OTHER_BODY or b"transfer-encoding" in headers
+        takes_snapshot = scope["path"] == "/v1/snapshots/upload"
+        limit = MAX_BODY if takes_bars else MAX_SNAPSHOT_BYTES if takes_snapshot else MAX_OTHER_BODY
+        size, received = int(headers.get(b"content-length", 0)), 0
         try:
             self._admit(scope, headers, takes_bars)
             if size > limit:
                 raise _too_large(limit)
-            if self.requests >= self.max_requests or (large and self.large_bodies >= MAX_LARGE_BODIES):
-                raise BarcastError("overloaded", "Too many requests are waiting. Send this again shortly.", 503)
+            if self.requests >= self.max_requests:
+                raise _overloaded()
         except BarcastError as refusal:
             return await errors.reply(refusal)(scope, receive, send)
+        if not (takes_bars or takes_snapshot):  # the other routes take only JSON, whatever `curl -d` calls it
+            scope["headers"] = list((headers | {b"content-type": b"application/json"}).items())
+
+        async def counting() -> Message:
+            nonlocal received
+            message = await receive()
+            more = len(message.get("body", b""))
+            received += more
+            self.body_bytes += more * takes_bars  # a snapshot goes to disk
+            if received > limit:
+                raise _too_large(limit)
+            if takes_bars and received > MAX_OTHER_BODY and self.body_bytes > MAX_BODIES:
+                raise _overloaded()
+            return message
+
         self.requests += 1
-        self.large_bodies += large
         try:
-            await (self.bars if takes_bars else self.app)(scope, _counted(receive, limit) if large else receive, send)
+            await (self.bars if takes_bars else self.app)(scope, counting, send)
         finally:
             self.requests -= 1
-            self.large_bodies -= large
+            self.body_bytes -= received * takes_bars
             if method:
                 LATENCY["bars" if takes_bars else "other"].observe(time.perf_counter() - began)
 
@@ -116,15 +130,5 @@ def _too_large(limit: int) -> BarcastError:
     return BarcastError("too_large", f"The body is too large: this route takes up to {limit // MIB:,} MiB.", 413)
 
 
-def _counted(receive: Receive, limit: int) -> Receive:
-    size = 0
-
-    async def counting() -> Message:
-        nonlocal size
-        message = await receive()
-        size += len(message.get("body", b""))
-        if size > limit:
-            raise _too_large(limit)
-        return message
-
-    return counting
+def _overloaded() -> BarcastError:
+    return BarcastError("overloaded", "Too many requests are waiting. Send this again shortly.", 503)

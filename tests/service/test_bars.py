@@ -289,8 +289,9 @@ def test_live_bars_pass_through_the_repeated_hour(server, symbol):
         {"files": {"file": ("bars.csv", as_csv(BARS[:50]))}},
         {"content": json.dumps(as_json(BARS[:50]), indent=1).encode() + b"\0"},
         {"content": "\n".join(map(json.dumps, as_json(BARS[:50])))},
+        {"content": json.dumps(as_json(BARS[:50])).replace("volume", "tick_volume")},
     ],
-    ids=["csv", "gzip", "multipart", "nul", "lines"],
+    ids=["csv", "gzip", "multipart", "nul", "lines", "tick_volume"],
 )
 def test_a_body_is_read_whatever_its_type_says(server, symbol, body):
     assert ok(server.http.post(f"{path(symbol)}/bars", **body))["added"] == 50

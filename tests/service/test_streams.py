@@ -13,6 +13,7 @@ from barcast.service.api import schemas
 from tests.traffic import as_json, assert_same, offline, ok, path, post
 
 BARS = simulate(3000, seed=11, clustering=0.4)
+CURL = {"Content-Type": "application/x-www-form-urlencoded"}
 
 
 @pytest.mark.parametrize(
@@ -35,7 +36,7 @@ def test_ranges_of_bars(server, query, part):
 def test_settings_change_the_signal_and_not_the_quantiles(server):
     before = post(server, "settings", BARS[:600])["forecast"]
     ok(server.http.patch(path("settings"), params={"timezone": "UTC+2"}))
-    stream = ok(server.http.patch(path("settings"), json={"cost_bps": 0, "horizon": 16}))
+    stream = ok(server.http.patch(path("settings"), content='{"cost_bps": 0, "horizon": 16}', headers=CURL))
     assert stream["settings"] == {"timezone": "UTC+2", "cost_bps": 0, "horizon": 16, "long_only": False}
     assert (stream["forecast"]["signal"]["horizon"], stream["forecast"]["flags"]) == (16, ["stale"])
     assert stream["forecast"]["horizons"] == before["horizons"]

@@ -13,7 +13,7 @@ INLINE Floats handover_at(Floats handovers, int stage, int tile) {
 
 INLINE Matrix mirror_of(Floats weights, Dense dense) { return by_panels(weights + dense.mirror, dense.outputs); }
 
-INLINE void weights_backward(Floats sums, Dense dense, Matrix in, Matrix d_out) {
+INLINE void weights_backward(Crew crew, Floats sums, Dense dense, Matrix in, Matrix d_out) {
     const Matrix d_weights = weights_of(sums, dense), d_bias = bias_of(sums, dense);
     EACH(once, 1, c, dense.outputs, LANES) {
         vec sum[4] = {0.0f};
@@ -21,16 +21,16 @@ INLINE void weights_backward(Floats sums, Dense dense, Matrix in, Matrix d_out) 
         for (int row = 0; row < TILE; row++) sum[row % 4] += load(d_out.at + row * d_out.down + c);
         store(cell(d_bias, 0, c), load(cell(d_bias, 0, c)) + (sum[0] + sum[1]) + (sum[2] + sum[3]));
     }
-    multiply_add(d_weights, d_weights, transposed(in), d_out, 1, dense.inputs, dense.outputs, TILE);
+    multiply_add(crew, d_weights, d_weights, transposed(in), d_out, 1, dense.inputs, dense.outputs, TILE);
 }
 
 // d_in = d_out x weights, added to d_in if it `adds`.
-INLINE void dense_backward(Matrix d_in, bool adds, Matrix in, Matrix d_out, Floats weights, Floats sums, Dense dense) {
-    weights_backward(sums, dense, in, d_out);
+INLINE void dense_backward(Crew crew, Matrix d_in, bool adds, Matrix in, Matrix d_out, Floats weights, Floats sums, Dense dense) {
+    weights_backward(crew, sums, dense, in, d_out);
     if (adds)
-        multiply_add(d_in, d_in, d_out, mirror_of(weights, dense), 1, TILE, dense.inputs, dense.outputs);
+        multiply_add(crew, d_in, d_in, d_out, mirror_of(weights, dense), 1, TILE, dense.inputs, dense.outputs);
     else
-        multiply(d_in, d_out, mirror_of(weights, dense), 1, TILE, dense.inputs, dense.outputs);
+        multiply(crew, d_in, d_out, mirror_of(weights, dense), 1, TILE, dense.inputs, dense.outputs);
 }
 
 // From the gradient of the norm's output to that of its input.
@@ -96,12 +96,12 @@ INLINE void attend_backward(Crew crew, Floats sums, int layer, Floats tape, Floa
         const Matrix d_queries = by_heads(handover + HANDOVER_QUERIES + row * INNER_STRIDE, INNER_STRIDE);
         const Matrix d_keys = by_heads(d_seen, SEEN_STRIDE), d_values = by_heads(d_seen + INNER, SEEN_STRIDE);
         const Matrix turned = turn_block(work + WORK_TURNED, d_attended.at, INNER_STRIDE, 1.0f);
-        multiply_add(d_values, d_values, shares, d_attended, HEADS, SPAN, KEY, BLOCK);
-        multiply(d_scores, by_heads(seen + VALUES, TAPE_STRIDE), turned, HEADS, SPAN, BLOCK, KEY);
+        multiply_add(crew, d_values, d_values, shares, d_attended, HEADS, SPAN, KEY, BLOCK);
+        multiply(crew, d_scores, by_heads(seen + VALUES, TAPE_STRIDE), turned, HEADS, SPAN, BLOCK, KEY);
         softmax_backward(crew, d_scores.at, shares.at);
         age_bias_backward(age_bias_of(sums, layer), d_scores.at);
-        multiply(d_queries, transposed(d_scores), by_heads(seen + KEYS, TAPE_STRIDE), HEADS, BLOCK, KEY, SPAN);
-        multiply_add(d_keys, d_keys, d_scores, queries, HEADS, SPAN, KEY, BLOCK);
+        multiply(crew, d_queries, transposed(d_scores), by_heads(seen + KEYS, TAPE_STRIDE), HEADS, BLOCK, KEY, SPAN);
+        multiply_add(crew, d_keys, d_keys, d_scores, queries, HEADS, SPAN, KEY, BLOCK);
     }
 }
 
@@ -112,11 +112,11 @@ INLINE void finish_layer_backward(Crew crew, Floats weights, Floats sums, int la
     const Matrix y = by_rows(record + RECORD_Y, WIDTH_STRIDE), hidden = by_rows(record + RECORD_HIDDEN, HIDDEN_STRIDE);
     const Matrix d_hidden = by_rows(work + WORK_HIDDEN, HIDDEN_STRIDE);
     norm_backward(crew, d_x, d_x, by_rows(tape + X, TAPE_STRIDE), record + RECORD_X_SCALES);
-    dense_backward(d_hidden, false, hidden, d_x, weights, sums, FF2(layer));
+    dense_backward(crew, d_hidden, false, hidden, d_x, weights, sums, FF2(layer));
     swish_backward(d_hidden.at, record + RECORD_SLOPES);
-    dense_backward(d_x, true, y, d_hidden, weights, sums, FF1(layer));
+    dense_backward(crew, d_x, true, y, d_hidden, weights, sums, FF1(layer));
     norm_backward(crew, d_before, d_x, y, record + RECORD_Y_SCALES);
-    dense_backward(by_rows(work + WORK_ATTENDED, INNER_STRIDE), false, attended, d_before, weights, sums, W0(layer));
+    dense_backward(crew, by_rows(work + WORK_ATTENDED, INNER_STRIDE), false, attended, d_before, weights, sums, W0(layer));
 }
 
 // Collects the gradients of a tile's queries, keys and values from its own handover and those of the tiles after it.
@@ -167,17 +167,17 @@ KERNEL backward(Floats weights, Floats tapes, Floats records, global const Tile 
             measure(crew, sums, d_outputs, work, outputs + (size_t)tile.first * DELIVERED,
                     targets + (size_t)tile.first * TARGETS, tile.rows);
             if (!learns) continue;
-            if (OUTPUTS) dense_backward(d_x, false, x, d_outputs, weights, sums, OUTPUT(0));
+            if (OUTPUTS) dense_backward(crew, d_x, false, x, d_outputs, weights, sums, OUTPUT(0));
         } else {
             collect(work + WORK_QKV, handed, tile.following);
-            dense_backward(d_x, true, x, by_rows(work + WORK_QKV, TAPE_STRIDE), weights, sums, QKV(stage));
+            dense_backward(crew, d_x, true, x, by_rows(work + WORK_QKV, TAPE_STRIDE), weights, sums, QKV(stage));
         }
         if (stage > 0) {
             const Matrix d_before = by_rows(handover + HANDOVER_X, WIDTH_STRIDE);
             finish_layer_backward(crew, weights, sums, stage - 1, tape, record, work, d_x, d_before);
             attend_backward(crew, sums, stage - 1, tape_at(tapes, tape_rows, stage - 1, tile.place), record, work, handover);
         } else if (INPUTS) {
-            weights_backward(sums, INPUT(0), by_rows(record + RECORD_INPUTS, INPUTS), d_x);
+            weights_backward(crew, sums, INPUT(0), by_rows(record + RECORD_INPUTS, INPUTS), d_x);
         }
     }
 }

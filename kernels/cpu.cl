@@ -10,9 +10,34 @@ typedef vec unaligned __attribute__((aligned(4)));
 
 // The hint keeps Intel's compiler from vectorising across work-items as well.
 #define KERNEL kernel __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(vec))) void
-typedef int Crew;
-#define GATHER(crew) const Crew crew = 0
 #define SYNC
+
+// While a crew multiplies, memory would sit idle. So it fetches the regions that it will need next, of AHEAD floats
+// each, a cache line for every step of a product.
+typedef struct {
+    Floats regions[TILE];
+    int count, fetched;
+} Errands;
+typedef Errands *Crew;
+#define GATHER(crew) Errands errands = {{0}, 0, 0}, *crew = &errands
+
+INLINE void will_need(Crew crew, int index, Floats region) {
+    crew->regions[index] = region;
+    crew->count = index + 1;
+    crew->fetched = 0;
+}
+
+// The next `lines` to fetch; when none are left, `cached`.
+INLINE Floats next_errand(Crew crew, int lines, Floats cached) {
+    const uint fetched = crew->fetched, region = fetched / max(AHEAD, 1), within = fetched % max(AHEAD, 1);
+    crew->fetched += min(lines * LINE, (int)(AHEAD - within));
+    return AHEAD && region < crew->count ? crew->regions[region] + within : cached;
+}
+
+// OpenCL's own prefetch does nothing on PoCL.
+INLINE void fetch(Floats errand, int line) {
+    if (AHEAD) __builtin_prefetch((const float *)(size_t)(errand + line * LINE), 0, 2);
+}
 
 #define EACH(row, rows, column, columns, step) \
     for (int row = 0; row < (rows); row++)     \
@@ -40,18 +65,6 @@ INLINE float crew_sum(Crew crew, vec value) { return lane_sum(value); }
 INLINE ivec lane_numbers(void) {
     const int numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     return JOIN(vload, LANES)(0, numbers);
-}
-
-// Lane i of the result is the sum of parts[i].
-INLINE vec lane_sums(vec *parts) {
-#pragma unroll
-    for (int count = LANES / 2; count; count /= 2)
-#pragma unroll
-        for (int i = 0; i < count; i++) {
-            const vec a = parts[2 * i], b = parts[2 * i + 1];
-            parts[i] = (vec)(a.even, b.even) + (vec)(a.odd, b.odd);
-        }
-    return parts[0];
 }
 
 // Turns a square of LANES rows about its diagonal.
@@ -86,15 +99,17 @@ INLINE vec exponential(vec x) {
 #define EACH_SUM(i) _Pragma("unroll") for (int i = 0; i < ACCUMULATORS; i++) if (i < rows * vectors)
 
 // One block of a product, held in registers: `rows` by `vectors`, from row m and column n on.
-INLINE void multiply_block(Product p, int m, int n, const int rows, const int vectors) {
+INLINE void multiply_block(Crew crew, Product p, int m, int n, const int rows, const int vectors) {
     vec sums[ACCUMULATORS];
     Floats left = p.left.at + m * p.left.down, right = cell(p.right, 0, n);
     const Matrix start = {cell(p.start, m, n), p.start.down, 1, p.start.panel, 0};
     const Matrix out = {cell(p.out, m, n), p.out.down, 1, p.out.panel, 0};
+    Floats errand = rows > 1 ? next_errand(crew, p.depth, right) : right;
     EACH_SUM(i) sums[i] = p.adds ? load(cell(start, i / vectors, i % vectors * LANES)) : 0.0f;
 #pragma unroll 2
     for (int k = 0; k < p.depth; k++, left += p.left.across, right += p.right.down) {
         const Matrix row = {right, 0, 1, p.right.panel, 0};
+        if (rows > 1) fetch(errand, k);
         EACH_SUM(i) sums[i] += left[i / vectors * p.left.down] * load(cell(row, 0, i % vectors * LANES));
     }
     EACH_SUM(i) store(cell(out, i / vectors, i % vectors * LANES), sums[i]);
@@ -103,32 +118,38 @@ INLINE void multiply_block(Product p, int m, int n, const int rows, const int ve
 #define SHORT_BLOCK 4  // rows; any fewer go one at a time, across LONE_VECTORS vectors
 #define LONE_VECTORS 8
 
+// How many rows go in tall blocks: one block fewer than would fit, if that leaves fewer rows to go alone.
+INLINE int tall_rows(int rows, int tall) {
+    const int most = rows / tall * tall;
+    return most && (rows - most + tall) % SHORT_BLOCK < (rows - most) % SHORT_BLOCK ? most - tall : most;
+}
+
 // The rows that fit in blocks, for one panel of columns.
-INLINE void multiply_panel(Product p, int n, const int vectors, const int tall) {
+INLINE void multiply_panel(Crew crew, Product p, int n, const int vectors, const int tall) {
     int m = 0;
 #pragma nounroll
-    for (; m + tall <= p.rows; m += tall) multiply_block(p, m, n, tall, vectors);
+    for (; m < tall_rows(p.rows, tall); m += tall) multiply_block(crew, p, m, n, tall, vectors);
 #pragma nounroll
-    for (; m + SHORT_BLOCK <= p.rows; m += SHORT_BLOCK) multiply_block(p, m, n, SHORT_BLOCK, vectors);
+    for (; m + SHORT_BLOCK <= p.rows; m += SHORT_BLOCK) multiply_block(crew, p, m, n, SHORT_BLOCK, vectors);
 }
 
-INLINE void multiply_row(Product p, int m) {
+INLINE void multiply_row(Crew crew, Product p, int m) {
     const int wide = LONE_VECTORS * LANES, whole = p.columns / wide * wide;
 #pragma nounroll
-    for (int n = 0; n < whole; n += wide) multiply_block(p, m, n, 1, LONE_VECTORS);
-    if (whole < p.columns) multiply_block(p, m, whole, 1, (p.columns - whole) / LANES);
+    for (int n = 0; n < whole; n += wide) multiply_block(crew, p, m, n, 1, LONE_VECTORS);
+    if (whole < p.columns) multiply_block(crew, p, m, whole, 1, (p.columns - whole) / LANES);
 }
 
-INLINE void compute(Product product) {
+INLINE void compute(Crew crew, Product product) {
     const int whole = product.columns / PANEL * PANEL;
     const int tall = ACCUMULATORS / (PANEL / LANES) * (product.columns <= PANEL / 2 ? 2 : 1);
 #pragma nounroll
     for (int index = 0; index < product.batch; index++) {
         const Product p = member_of(product, index);
 #pragma nounroll
-        for (int n = 0; n < whole; n += PANEL) multiply_panel(p, n, PANEL / LANES, tall);
-        if (whole < p.columns) multiply_panel(p, whole, (p.columns - whole) / LANES, tall);
+        for (int n = 0; n < whole; n += PANEL) multiply_panel(crew, p, n, PANEL / LANES, tall);
+        if (whole < p.columns) multiply_panel(crew, p, whole, (p.columns - whole) / LANES, tall);
 #pragma nounroll
-        for (int m = p.rows - p.rows % tall % SHORT_BLOCK; m < p.rows; m++) multiply_row(p, m);
+        for (int m = p.rows - (p.rows - tall_rows(p.rows, tall)) % SHORT_BLOCK; m < p.rows; m++) multiply_row(crew, p, m);
     }
 }

@@ -4,6 +4,7 @@ import functools
 import mmap
 import threading
 from dataclasses import dataclass, field
+from platform import machine
 
 import numpy as np
 import pyopencl as cl
@@ -60,7 +61,9 @@ class Device:
     """Picks the kernels' shape: vectors in one work-item, or a work-group of scalars."""
     shares_memory: bool
     """Kernels work on host arrays in place, so nothing needs copying."""
-    _programs: dict[str, cl.Program] = field(default_factory=dict, repr=False)
+    vector_floats: int
+    vector_registers: int
+    _programs: dict[tuple[str, int], cl.Program] = field(default_factory=dict, repr=False)
     _building: threading.Lock = field(default_factory=threading.Lock, repr=False)
 
     @property
@@ -68,12 +71,15 @@ class Device:
         """In bytes."""
         return self.target.max_mem_alloc_size
 
-    def program(self, source: str) -> cl.Program:
-        if source not in self._programs:
+    def program(self, source: str, *, live: bool) -> cl.Program:
+        """Built once. Only a live queue's program is built for the inline device too, which takes as long again."""
+        devices = [self.target, self.inline] if live and self.inline else [self.target]
+        key = source, len(devices)
+        if key not in self._programs:
             with self._building:
-                if source not in self._programs:
-                    self._programs[source] = programs.build(self.context, source)
-        return self._programs[source]
+                if key not in self._programs:
+                    self._programs[key] = programs.build(self.context, devices, source)
+        return self._programs[key]
 
 
 def candidates() -> list[Candidate]:
@@ -109,7 +115,7 @@ def prove(candidate: Candidate) -> Device:
         host, squares = page_aligned(numbers.nbytes).view(np.float32), np.empty_like(numbers)
         host[:] = numbers
         buffer = cl.Buffer(context, cl.mem_flags.USE_HOST_PTR, hostbuf=host)
-        kernel = cl.Kernel(programs.build(context, PROOF), "square")
+        kernel = cl.Kernel(programs.build(context, [candidate.target], PROOF), "square")
         kernel.set_arg(0, buffer)
         cl.enqueue_nd_range_kernel(queue, kernel, numbers.shape, None).wait()
         in_place = np.array_equal(host, numbers**2)
@@ -118,8 +124,17 @@ def prove(candidate: Candidate) -> Device:
         raise DeviceError(f"{candidate.name} cannot run a kernel: {error}") from error
     if not np.array_equal(squares, numbers**2):
         raise DeviceError(f"{candidate.name} ran a kernel and gave a wrong answer")
-    is_cpu = candidate.is_cpu
-    return Device(candidate.name, context, candidate.target, candidate.inline, is_cpu, is_cpu and in_place)
+    floats = min(max(candidate.target.native_vector_width_float, 4), 16)
+    return Device(
+        name=candidate.name,
+        context=context,
+        target=candidate.target,
+        inline=candidate.inline,
+        is_cpu=candidate.is_cpu,
+        shares_memory=candidate.is_cpu and in_place,
+        vector_floats=floats,
+        vector_registers=32 if floats == 16 or machine().lower() in ("aarch64", "arm64") else 16,
+    )
 
 
 @functools.cache

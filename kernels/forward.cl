@@ -36,20 +36,20 @@ INLINE Matrix bias_of(Floats weights, Dense dense) {
 // Head 0's, from age 0. Beyond both ends lie BLOCK hugely negative numbers, which mask what is out of the window.
 INLINE Floats age_bias_of(Floats weights, int layer) { return weights + layer * LAYER_SIZE + AGE_BIAS + BLOCK; }
 
-INLINE void multiply(Matrix out, Matrix left, Matrix right, int batch, int rows, int columns, int depth) {
+INLINE void multiply(Crew crew, Matrix out, Matrix left, Matrix right, int batch, int rows, int columns, int depth) {
     const Product product = {out, out, left, right, false, batch, rows, columns, depth};
-    compute(product);
+    compute(crew, product);
     SYNC;
 }
 
-INLINE void multiply_add(Matrix out, Matrix start, Matrix left, Matrix right, int batch, int rows, int columns, int depth) {
+INLINE void multiply_add(Crew crew, Matrix out, Matrix start, Matrix left, Matrix right, int batch, int rows, int columns, int depth) {
     const Product product = {out, start, left, right, true, batch, rows, columns, depth};
-    compute(product);
+    compute(crew, product);
     SYNC;
 }
 
-INLINE void dense_forward(Matrix out, Matrix in, Floats weights, Dense dense, int rows) {
-    multiply_add(out, bias_of(weights, dense), in, weights_of(weights, dense), 1, rows, dense.outputs, dense.inputs);
+INLINE void dense_forward(Crew crew, Matrix out, Matrix in, Floats weights, Dense dense, int rows) {
+    multiply_add(crew, out, bias_of(weights, dense), in, weights_of(weights, dense), 1, rows, dense.outputs, dense.inputs);
 }
 
 INLINE vec without_padding(vec value, int column) {
@@ -78,7 +78,8 @@ INLINE void norm_forward(Crew crew, Matrix x, Matrix residual, Floats scales, in
 INLINE void swish_forward(Floats hidden, Floats slopes, int rows) {
     EACH(row, rows, c, HIDDEN, LANES) {
         const int at = row * HIDDEN_STRIDE + c;
-        const vec x = load(hidden + at), sigmoid = 1.0f / (1.0f + exponential(-x)), swish = x * sigmoid;
+        const vec x = load(hidden + at), divisor = 1.0f + exponential(-x), sigmoid = 1.0f / divisor;
+        const vec swish = TRAINING ? x * sigmoid : x / divisor;
         store(hidden + at, swish);
         if (TRAINING) store(slopes + at, sigmoid + swish * (1.0f - sigmoid));
     }
@@ -86,14 +87,14 @@ INLINE void swish_forward(Floats hidden, Floats slopes, int rows) {
 }
 
 // Copies `given` rows of the caller's, fills the tile up with zeros, and applies the input layer.
-INLINE void enter(Floats weights, Floats tape, Floats record, global const float *inputs, int given, int rows) {
+INLINE void enter(Crew crew, Floats weights, Floats tape, Floats record, global const float *inputs, int given, int rows) {
     const Matrix x = by_rows(tape + X, TAPE_STRIDE);
     const Matrix copy = INPUTS ? by_rows(record + RECORD_INPUTS, INPUTS) : x;
     const int width = INPUTS ? INPUTS : WINDOW;
     EACH(row, rows, c, INPUTS ? INPUTS : WIDTH, 1)
         copy.at[row * copy.down + c] = row < given && c < width ? inputs[row * width + c] : 0.0f;
     SYNC;
-    if (INPUTS) dense_forward(x, copy, weights, INPUT(0), rows);
+    if (INPUTS) dense_forward(crew, x, copy, weights, INPUT(0), rows);
 }
 
 // From the attention's output in the record, and the layer's own x on `before`, to the next x on `tape`.
@@ -101,23 +102,23 @@ INLINE void finish_layer(Crew crew, Floats weights, int layer, Floats before, Fl
     const Matrix attended = by_rows(record + RECORD_ATTENDED, INNER_STRIDE);
     const Matrix y = by_rows(record + RECORD_Y, WIDTH_STRIDE), x = by_rows(tape + X, TAPE_STRIDE);
     const Matrix hidden = by_rows(record + RECORD_HIDDEN, HIDDEN_STRIDE);
-    dense_forward(y, attended, weights, W0(layer), rows);
+    dense_forward(crew, y, attended, weights, W0(layer), rows);
     norm_forward(crew, y, by_rows(before + X, TAPE_STRIDE), record + RECORD_Y_SCALES, rows);
-    dense_forward(hidden, y, weights, FF1(layer), rows);
+    dense_forward(crew, hidden, y, weights, FF1(layer), rows);
     swish_forward(hidden.at, record + RECORD_SLOPES, rows);
-    dense_forward(x, hidden, weights, FF2(layer), rows);
+    dense_forward(crew, x, hidden, weights, FF2(layer), rows);
     norm_forward(crew, x, y, record + RECORD_X_SCALES, rows);
 }
 
-INLINE void begin_layer(Floats weights, int layer, Floats tape, int rows) {
-    dense_forward(by_rows(tape, TAPE_STRIDE), by_rows(tape + X, TAPE_STRIDE), weights, QKV(layer), rows);
+INLINE void begin_layer(Crew crew, Floats weights, int layer, Floats tape, int rows) {
+    dense_forward(crew, by_rows(tape, TAPE_STRIDE), by_rows(tape + X, TAPE_STRIDE), weights, QKV(layer), rows);
 }
 
 // Applies the output layer, and says where the outputs are.
-INLINE Matrix leave(Floats weights, Floats tape, Floats record, int rows) {
+INLINE Matrix leave(Crew crew, Floats weights, Floats tape, Floats record, int rows) {
     const Matrix x = by_rows(tape + X, TAPE_STRIDE), outputs = by_rows(record + RECORD_OUTPUTS, OUTPUT_WIDTH);
     if (!OUTPUTS) return x;
-    dense_forward(outputs, x, weights, OUTPUT(0), rows);
+    dense_forward(crew, outputs, x, weights, OUTPUT(0), rows);
     return outputs;
 }
 

@@ -34,7 +34,9 @@ INLINE void store(Floats at, vec value) { *at = value; }
 INLINE float lane_sum(vec value) { return value; }
 INLINE float lane_max(vec value) { return value; }
 INLINE ivec lane_numbers(void) { return 0; }
-INLINE vec lane_sums(vec *parts) { return parts[0]; }
+INLINE void will_need(Crew crew, int index, Floats region) {}
+INLINE Floats next_errand(Crew crew, int lines, Floats cached) { return cached; }
+INLINE void fetch(Floats errand, int line) {}
 INLINE void turn(vec *rows) {}
 INLINE vec exponential(vec x) { return exp(x); }
 
@@ -72,14 +74,14 @@ INLINE float crew_sum(Crew crew, vec value) {
 #define ITEM_COLUMNS 2
 
 // At the edges a work-item repeats the last row or column, and stores only its own.
-INLINE void compute(Product product) {
+INLINE void compute(Crew crew, Product product) {
     const int blocks = (product.rows + ITEM_ROWS - 1) / ITEM_ROWS;
     const int apart = (product.columns + ITEM_COLUMNS - 1) / ITEM_COLUMNS;
     EACH(block, product.batch * blocks, n, apart, 1) {
         const Product p = member_of(product, block / blocks);
         const int m = block % blocks * ITEM_ROWS;
         float sums[ITEM_ROWS * ITEM_COLUMNS] = {0.0f};
-#pragma unroll 8
+#pragma unroll 4
         for (int k = 0; k < p.depth; k++)
 #pragma unroll
             for (int i = 0; i < ITEM_ROWS * ITEM_COLUMNS; i++) {

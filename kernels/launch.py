@@ -35,7 +35,7 @@ class Queue:
 
     def kernel(self, source: str, name: str) -> "Kernel":
         """A kernel with its own arguments. Its program is built once for each device and source."""
-        return Kernel(self, cl.Kernel(self.device.program(source), name))
+        return Kernel(self, cl.Kernel(self.device.program(source, live=self.commands is not self.all_cores), name))
 
     def buffer(self, size: int) -> Buffer:
         """`size` zeroed bytes on the device. On a CPU, pages take no memory until they are touched."""

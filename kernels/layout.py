@@ -2,7 +2,6 @@
 
 import functools
 import math
-import platform
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.resources import files
@@ -61,11 +60,9 @@ class Tuning:
         target = device.target
         if not device.is_cpu:
             return Tuning(False, 1, 32, min(256, target.max_work_group_size // 8 * 8), target.max_compute_units)
-        native = min(max(target.native_vector_width_float, 4), LINE)
-        # A product holds six rows of a panel in registers: AVX-512 and ARM have 32 of them, and other processors 16.
-        vectors = 4 if native == LINE or platform.machine().lower() in ("aarch64", "arm64") else 2
-        lanes = math.gcd(native, padded_key(shape))
-        return Tuning(True, lanes, vectors * lanes, 1, target.max_compute_units)
+        lanes = math.gcd(device.vector_floats, padded_key(shape))
+        # Six rows of a panel then fill three quarters of the registers.
+        return Tuning(True, lanes, device.vector_registers // 8 * lanes, 1, target.max_compute_units)
 
 
 @dataclass(frozen=True)
@@ -209,6 +206,8 @@ class Layout:
             "PANEL": tuning.panel,
             "GROUP": tuning.group,
             "BLOCK": BLOCK,
+            "LINE": LINE,
+            "AHEAD": 0,
             "KEY": self.key,
             "INNER": self.inner,
             "WIDTH": self.width,

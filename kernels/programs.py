@@ -23,11 +23,11 @@ DIGEST_BYTES = 32
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)
 
 
-def build(context: cl.Context, source: str) -> cl.Program:
-    """Raises `pyopencl.Error`, with the build log, if the source does not compile."""
-    device = context.devices[0]
+def build(context: cl.Context, devices: list[cl.Device], source: str) -> cl.Program:
+    """Raises `pyopencl.Error`, with the build log, if the source does not compile. Only PoCL takes two devices."""
+    device = devices[0]
     if has_src_build_cache(device):
-        return _compile(context, source)
+        return _compile(context, devices, source)
     path = _binary_path(device, source)
     with contextlib.suppress(OSError, cl.Error):
         stored = path.read_bytes()
@@ -36,15 +36,15 @@ def build(context: cl.Context, source: str) -> cl.Program:
             program = cl.Program(context, [device], [binary])
             program.build(OPTIONS)
             return program
-    program = _compile(context, source)
+    program = _compile(context, devices, source)
     with contextlib.suppress(OSError):
         _store(path, program.binaries[0])
     return program
 
 
-def _compile(context: cl.Context, source: str) -> cl.Program:
+def _compile(context: cl.Context, devices: list[cl.Device], source: str) -> cl.Program:
     program = cl.Program(context, source)
-    program.build(OPTIONS, cache_dir=False)  # type: ignore[arg-type]
+    program.build(OPTIONS, devices, cache_dir=False)  # type: ignore[arg-type]
     return program
 
 

@@ -78,9 +78,9 @@ INLINE void attend_forward(Crew crew, Floats weights, int layer, Floats tape, Fl
         const Matrix shares = by_scores(record + RECORD_SHARES + (TRAINING ? row * HEADS * SPAN : 0));
         const Matrix queries = turn_block(record + RECORD_TURNED, tape + row * TAPE_STRIDE, TAPE_STRIDE, SCALE);
         const Matrix attended = by_heads(record + RECORD_ATTENDED + row * INNER_STRIDE, INNER_STRIDE);
-        multiply_add(shares, bias, by_heads(seen + KEYS, TAPE_STRIDE), queries, HEADS, SPAN, BLOCK, KEY);
+        multiply_add(crew, shares, bias, by_heads(seen + KEYS, TAPE_STRIDE), queries, HEADS, SPAN, BLOCK, KEY);
         softmax_forward(crew, shares.at);
-        multiply(attended, transposed(shares), by_heads(seen + VALUES, TAPE_STRIDE), HEADS, BLOCK, KEY, SPAN);
+        multiply(crew, attended, transposed(shares), by_heads(seen + VALUES, TAPE_STRIDE), HEADS, BLOCK, KEY, SPAN);
     }
 }
 
@@ -102,7 +102,7 @@ KERNEL forward(Floats weights, Floats tapes, Floats records, global const Tile *
         const Tile tile = tiles[first_tile + index];
         Floats tape = tape_at(tapes, tape_rows, stage, tile.place), record = record_at(records, stage, index);
         if (stage == 0) {
-            enter(weights, tape, record, inputs + (size_t)tile.first * TAKEN, tile.rows, TILE);
+            enter(crew, weights, tape, record, inputs + (size_t)tile.first * TAKEN, tile.rows, TILE);
         } else {
             Floats before = tape_at(tapes, tape_rows, stage - 1, tile.place);
             attend_forward(crew, weights, stage - 1, before, record);
@@ -110,9 +110,9 @@ KERNEL forward(Floats weights, Floats tapes, Floats records, global const Tile *
         }
         if (stage < LAYERS) {
             bring_history(tape, tile);
-            begin_layer(weights, stage, tape, TILE);
+            begin_layer(crew, weights, stage, tape, TILE);
         } else {
-            deliver(outputs + (size_t)tile.first * DELIVERED, leave(weights, tape, record, TILE), tile.rows);
+            deliver(outputs + (size_t)tile.first * DELIVERED, leave(crew, weights, tape, record, TILE), tile.rows);
         }
     }
 }

@@ -97,7 +97,7 @@ class Sequences:
         ended = np.flatnonzero((tiles.ends >= tile_range.start) & (tiles.ends < tile_range.stop))
         if not len(ended):
             return
-        ages = (np.array([counts[each] for each in ended])[:, None] - np.arange(shape.units)) % shape.units
+        ages = (np.asarray(counts)[ended, None] - np.arange(shape.units)) % shape.units
         rows = tiles.end_rows[ended, None] - 1 - ages
         first, end = int(rows.min()), int(rows.max()) + 1
         for layer in range(shape.layers):

@@ -1,107 +1,138 @@
-// One bar for each of many streams, through the whole model in one launch.
+// One bar for each of many streams, through the whole model in one launch. A stream's place is (slot, bar count).
 //
-// A slot of `rings` is   [layer][keys, values][position][head][KEY]   and a place is (slot, bar count).
+// A slot of `rings` holds, for each layer, the keys and then the values:
+//
+//     keys      [row / LINE][INNER][row % LINE]       turned, so that a vector holds several rows' scores
+//     values    [row][INNER]
+//
+// The rows run backwards, so that age rises with the row: position p is row UNITS - 1 - p.
 
-#define RING (UNITS * INNER)
-#define AGES ((UNITS + LANES - 1) / LANES * LANES)
+#define KEY_ROWS ((UNITS + LINE - 1) / LINE * LINE)
+#define RING_KEYS (KEY_ROWS * INNER)
+#define RING (RING_KEYS + UNITS * INNER)
 
-INLINE Floats keys_of(Floats rings, int2 place, int layer) {
-    return rings + ((size_t)place.x * LAYERS + layer) * 2 * RING;
-}
+typedef global const int2 *Places;
 
-INLINE int position_of(int2 place) { return (uint)place.y % UNITS; }
+INLINE Floats ring_of(Floats rings, int2 place, int layer) { return rings + ((size_t)place.x * LAYERS + layer) * RING; }
 
-INLINE int row_aged(int position, int age) { return (position < age ? position - age + UNITS : position - age) * INNER; }
+INLINE int newest_row(int2 place) { return UNITS - 1 - (uint)place.y % UNITS; }
 
-INLINE void empty_new_slots(Floats rings, global const int2 *places, int rows) {
-    for (int row = 0; row < rows; row++)
-        if (places[row].y == 1) {
-            EACH(ring, 2 * LAYERS, c, RING, LANES) store(keys_of(rings, places[row], 0) + ring * RING + c, 0.0f);
+INLINE int key_offset(uint row) { return row / LINE * INNER * LINE + row % LINE; }
+
+INLINE void empty_new_slots(Floats rings, Places places, int streams) {
+    for (int stream = 0; stream < streams; stream++)
+        if (places[stream].y == 1) {
+            EACH(layer, LAYERS, c, RING, LANES) store(ring_of(rings, places[stream], layer) + c, 0.0f);
         }
     SYNC;
 }
 
-// scores is [row][head][age].
-INLINE void score_ages(Floats scores, Floats bias, Floats rings, global const int2 *places, int layer, Floats tape, int rows) {
-    EACH(row, rows, item, AGES / LANES * HEADS, 1) {
-        const int age = item / HEADS * LANES, head = item % HEADS, position = position_of(places[row]);
-        Floats query = tape + row * TAPE_STRIDE + head * KEY, keys = keys_of(rings, places[row], layer) + head * KEY;
-        vec parts[LANES];
+INLINE void remember(Floats rings, Places places, int layer, Floats tape, int streams) {
+    EACH(stream, streams, c, INNER, LANES) {
+        Floats ring = ring_of(rings, places[stream], layer), own = tape + stream * TAPE_STRIDE + c;
+        const int row = newest_row(places[stream]);
 #pragma unroll
-        for (int lane = 0; lane < LANES; lane++) {
-            Floats key = keys + row_aged(position, AGES == UNITS ? age + lane : min(age + lane, UNITS - 1));
-            parts[lane] = load(query) * load(key);
-            for (int c = LANES; c < KEY; c += LANES) parts[lane] += load(query + c) * load(key + c);
-        }
-        const vec score = lane_sums(parts) * SCALE + load(bias + head * AGE_STRIDE + age);
-        store(scores + (row * HEADS + head) * AGES + age, score);
+        for (int lane = 0; lane < LANES; lane++) ring[key_offset(row) + (c + lane) * LINE] = own[KEYS + lane];
+        store(ring + RING_KEYS + row * INNER + c, load(own + VALUES));
     }
     SYNC;
 }
 
-INLINE void softmax_rows(Crew crew, Floats scores, int rows) {
-    EACH_TEAM(row, rows) {
-        Floats score = scores + row * AGES;
+// Rows before the newest have wrapped around. For each lane one of the two readings falls on the table's mask.
+INLINE vec bias_of_rows(Floats bias, int row, int newest) {
+    const vec after = load(bias + max(row - newest, -LINE)), before = load(bias + min(row - newest + UNITS, UNITS));
+    const vec found = LARGER(after, before);
+    return KEY_ROWS == UNITS ? found : lane_numbers() + row < UNITS ? found : (vec)(-INFINITY);
+}
+
+// scores is [stream][head][row].
+INLINE void score_rows(Crew crew, Floats scores, Floats bias, Floats rings, Places places, int layer, Floats tape, int streams) {
+    EACH(item, streams * HEADS, row, KEY_ROWS, SCORE_VECTORS * LANES) {
+        const int stream = item / HEADS, head = item % HEADS, newest = newest_row(places[stream]);
+        Floats query = tape + stream * TAPE_STRIDE + head * KEY;
+        Floats keys = ring_of(rings, places[stream], layer) + key_offset(row) + head * KEY * LINE;
+        vec sums[SCORE_VECTORS] = {0.0f};
+        Floats errand = next_errand(crew, KEY, query);
+        for (int k = 0; k < KEY; k++) {
+            fetch(errand, k);
+#pragma unroll
+            for (int i = 0; i < SCORE_VECTORS; i++) sums[i] += query[k] * load(keys + key_offset(i * LANES) + k * LINE);
+        }
+#pragma unroll
+        for (int i = 0; i < SCORE_VECTORS; i++) {
+            const vec score = sums[i] * SCALE + bias_of_rows(bias + head * AGE_STRIDE, row + i * LANES, newest);
+            store(scores + item * KEY_ROWS + row + i * LANES, score);
+        }
+    }
+    SYNC;
+}
+
+INLINE void softmax_rows(Crew crew, Floats scores, int items) {
+    EACH_TEAM(item, items) {
+        Floats score = scores + item * KEY_ROWS;
         vec most = -INFINITY, sum = 0.0f;
-        ACROSS(age, 0, AGES, LANES) most = LARGER(most, load(score + age));
+        ACROSS(row, 0, KEY_ROWS, LANES) most = LARGER(most, load(score + row));
         const float shift = lane_max(team_max(crew, most));
-        ACROSS(age, 0, AGES, LANES) {
-            const vec share = exponential(load(score + age) - shift);
-            store(score + age, share);
+        ACROSS(row, 0, KEY_ROWS, LANES) {
+            const vec share = exponential(load(score + row) - shift);
+            store(score + row, share);
             sum += share;
         }
         const float scale = 1.0f / lane_sum(team_sum(crew, sum));
-        ACROSS(age, 0, AGES, LANES) store(score + age, load(score + age) * scale);
+        ACROSS(row, 0, KEY_ROWS, LANES) store(score + row, load(score + row) * scale);
     }
     SYNC;
 }
 
-INLINE void mix_values(Floats attended, Floats shares, Floats rings, global const int2 *places, int layer, int rows) {
-    EACH(row, rows, c, INNER, MIX_VECTORS * LANES) {
-        const int position = position_of(places[row]);
-        Floats values = keys_of(rings, places[row], layer) + RING + c, share = shares + row * HEADS * AGES;
+INLINE void mix_values(Crew crew, Floats attended, Floats shares, Floats rings, Places places, int layer, int streams) {
+    EACH(stream, streams, c, INNER, MIX_VECTORS * LANES) {
+        Floats values = ring_of(rings, places[stream], layer) + RING_KEYS + c;
+        Floats share = shares + stream * HEADS * KEY_ROWS;
         vec sums[MIX_VECTORS] = {0.0f};
-        for (int age = 0; age < UNITS; age++) {
-            Floats value = values + row_aged(position, age);
+        Floats errand = next_errand(crew, UNITS, share);
+        for (int row = 0; row < UNITS; row++) {
+            fetch(errand, row);
 #pragma unroll
             for (int i = 0; i < MIX_VECTORS; i++)
-                sums[i] += share[(c + i * LANES) / KEY * AGES + age] * load(value + i * LANES);
+                sums[i] += share[(c + i * LANES) / KEY * KEY_ROWS + row] * load(values + row * INNER + i * LANES);
         }
 #pragma unroll
-        for (int i = 0; i < MIX_VECTORS; i++) store(attended + row * INNER_STRIDE + c + i * LANES, sums[i]);
+        for (int i = 0; i < MIX_VECTORS; i++) store(attended + stream * INNER_STRIDE + c + i * LANES, sums[i]);
     }
     SYNC;
 }
 
-INLINE void attend_rings(Crew crew, Floats weights, int layer, Floats rings, global const int2 *places, Floats tape,
-                         Floats record, int rows) {
-    EACH(row, rows, c, INNER, LANES) {
-        Floats key = keys_of(rings, places[row], layer) + position_of(places[row]) * INNER + c;
-        store(key, load(tape + row * TAPE_STRIDE + KEYS + c));
-        store(key + RING, load(tape + row * TAPE_STRIDE + VALUES + c));
-    }
-    SYNC;
-    score_ages(record + RECORD_SHARES, age_bias_of(weights, layer), rings, places, layer, tape, rows);
-    softmax_rows(crew, record + RECORD_SHARES, rows * HEADS);
-    mix_values(record + RECORD_ATTENDED, record + RECORD_SHARES, rings, places, layer, rows);
+INLINE void attend_rings(Crew crew, Floats weights, int layer, Floats rings, Places places, Floats tape, Floats record,
+                         int streams) {
+    remember(rings, places, layer, tape, streams);
+    score_rows(crew, record + RECORD_SHARES, age_bias_of(weights, layer), rings, places, layer, tape, streams);
+    softmax_rows(crew, record + RECORD_SHARES, streams * HEADS);
+    mix_values(crew, record + RECORD_ATTENDED, record + RECORD_SHARES, rings, places, layer, streams);
+}
+
+INLINE void will_attend(Crew crew, Floats rings, Places places, int layer, int streams) {
+    for (int stream = 0; stream < streams; stream++) will_need(crew, stream, ring_of(rings, places[stream], layer));
 }
 
 // Each crew takes an equal share of the streams, TILE at a time.
-KERNEL step_streams(Floats weights, Floats rings, Floats records, global const int2 *places, global const float *inputs,
-                    Floats outputs, int streams) {
+KERNEL step_streams(Floats weights, Floats rings, Floats records, Places places, global const float *inputs,
+                    Floats outputs, int all_streams) {
     GATHER(crew);
     Floats record = records + get_group_id(0) * RECORD_SIZE, tape = record + RECORD_TAPE;
-    const int share = (streams + get_num_groups(0) - 1) / get_num_groups(0);
-    const int end = min(streams, (int)(get_group_id(0) + 1) * share);
-    for (int first = get_group_id(0) * share; first < end; first += TILE) {
-        const int rows = min(TILE, end - first);
-        empty_new_slots(rings, places + first, rows);
-        enter(weights, tape, record, inputs + (size_t)first * TAKEN, rows, rows);
+    const int share = (all_streams + get_num_groups(0) - 1) / get_num_groups(0);
+    const int start = get_group_id(0) * share, end = min(all_streams, start + share);
+    will_attend(crew, rings, places + start, 0, min(TILE, end - start));
+    for (int first = start; first < end; first += TILE) {
+        const int streams = min(TILE, end - first);
+        empty_new_slots(rings, places + first, streams);
+        enter(crew, weights, tape, record, inputs + (size_t)first * TAKEN, streams, streams);
         for (int layer = 0; layer < LAYERS; layer++) {
-            begin_layer(weights, layer, tape, rows);
-            attend_rings(crew, weights, layer, rings, places + first, tape, record, rows);
-            finish_layer(crew, weights, layer, tape, tape, record, rows);
+            begin_layer(crew, weights, layer, tape, streams);
+            const int next = layer + 1 < LAYERS ? first : first + TILE;
+            will_attend(crew, rings, places + next, (layer + 1) % LAYERS, min(TILE, end - next));
+            attend_rings(crew, weights, layer, rings, places + first, tape, record, streams);
+            finish_layer(crew, weights, layer, tape, tape, record, streams);
         }
-        deliver(outputs + (size_t)first * DELIVERED, leave(weights, tape, record, rows), rows);
+        deliver(outputs + (size_t)first * DELIVERED, leave(crew, weights, tape, record, streams), streams);
     }
 }

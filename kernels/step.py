@@ -1,19 +1,29 @@
 """One bar for any number of streams, in one launch."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from barcast.kernels.launch import Buffer, Queue, Shared
-from barcast.kernels.layout import Layout, Tuning, padded_key, round_up
+from barcast.kernels.layout import LINE, Layout, Tuning, padded_key, round_up
 from barcast.kernels.shape import Floats, Shape, Weights
 
-CPU_TILE, GPU_TILE = 12, 8
+CPU_TILE, GPU_TILE = 6, 8
 """Streams that share one pass over the weights."""
 WORTH_A_CORE = 3_000_000
 """Bytes of weights and rings that a CPU reads in about the time that waking another core takes."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Staged:
+    places: Shared
+    inputs: Shared
+    outputs: Shared
+    slots: NDArray[np.uint32]
+    """Unsigned, so that a negative slot is too large."""
 
 
 class Stepper:
@@ -28,11 +38,13 @@ class Stepper:
         tuning = Tuning.of(queue.device, shape)
         self._layout = layout = Layout(shape, tuning)
         tile = CPU_TILE if tuning.is_cpu else GPU_TILE
-        ages = round_up(shape.units, tuning.lanes)
+        key_rows = round_up(shape.units, LINE)
         constants = layout.record(
-            tile, training=False, shares=tile * shape.heads * ages, tape=tile * layout.tape_stride
+            tile, training=False, shares=tile * shape.heads * key_rows, tape=tile * layout.tape_stride
         )
         constants["MIX_VECTORS"] = math.gcd(layout.inner // tuning.lanes, 8) if tuning.is_cpu else 1
+        constants["SCORE_VECTORS"] = math.gcd(key_rows // tuning.lanes, 8) if tuning.is_cpu else 1
+        constants["AHEAD"] = self.bytes_each(shape) // 4 // shape.layers
         self._most_crews = tuning.cores if tuning.is_cpu else 8 * tuning.cores
         self._crew_streams = max(1, WORTH_A_CORE // (self.bytes_each(shape) + layout.size)) if tuning.is_cpu else 1
         self._rings = queue.buffer(capacity * self.bytes_each(shape))
@@ -40,12 +52,12 @@ class Stepper:
         records = queue.buffer(4 * self._most_crews * constants["RECORD_SIZE"])
         self._kernel.bind(queue.upload(layout.pack(weights)), self._rings, records)
         self._streams = self._crews = -1
-        self._staged: tuple[Shared, Shared, Shared] | None = None
+        self._staged: _Staged | None = None
         self._compile()
 
     @staticmethod
     def bytes_each(shape: Shape) -> int:
-        return 4 * shape.layers * 2 * shape.units * shape.heads * padded_key(shape)
+        return 4 * shape.layers * (round_up(shape.units, LINE) + shape.units) * shape.heads * padded_key(shape)
 
     def _compile(self) -> None:
         """Some runtimes finish compiling at the first launch. Let that be now, with no streams."""
@@ -71,40 +83,44 @@ class Stepper:
 
     def step(self, places: NDArray[np.integer[Any]], inputs: Floats) -> Floats:
         """The same from host arrays, through buffers of its own that replace any bound ones."""
-        streams = len(places)
-        slots = places[:, 0].tolist()
-        if streams and not (min(slots) >= 0 and max(slots) < self._capacity):
-            raise IndexError(f"slots run from 0 to {self._capacity - 1}")
         staged = self._staged
-        if staged is None or len(staged[0].array) < streams:
-            staged = self._stage(streams)
-        shared_places, shared_inputs, shared_outputs = staged
-        shared_places.array[:streams] = places
-        shared_inputs.array[:streams] = inputs
-        shared_places.send(streams)
-        shared_inputs.send(streams)
-        self.launch(streams)
-        shared_outputs.fetch(streams)
+        if staged is None or len(staged.slots) != len(places):
+            staged = self._stage(len(places))
+        staged.places.array[...] = places
+        staged.inputs.array[...] = inputs
+        if max(staged.slots.tolist(), default=0) >= self._capacity:
+            raise IndexError(f"slots run from 0 to {self._capacity - 1}")
+        staged.places.send()
+        staged.inputs.send()
+        self.launch(len(places))
+        staged.outputs.fetch()
         self._queue.finish()
-        return shared_outputs.array[:streams].copy()
+        return staged.outputs.array.copy()
 
-    def _stage(self, streams: int) -> tuple[Shared, Shared, Shared]:
+    def _stage(self, streams: int) -> _Staged:
         places = self._queue.shared((streams, 2), np.int32)
         inputs = self._queue.shared((streams, self._layout.taken), np.float32)
         outputs = self._queue.shared((streams, self._layout.delivered), np.float32)
         self.bind(places.buffer, inputs.buffer, outputs.buffer)
-        self._staged = places, inputs, outputs
+        self._staged = _Staged(places, inputs, outputs, places.array.view(np.uint32)[:, 0])
         return self._staged
 
     def stacks(self, slot: int) -> Floats:
         """A slot's keys and values, as `Shape.stacks`."""
-        rings = self._queue.read(self._rings, self._ring_size(), np.float32, self._offset(slot))
-        return rings[..., : self._shape.key_size].reshape(self._shape.stacks)
+        shape = self._shape
+        rings = self._queue.read(self._rings, (self.bytes_each(shape) // 4,), np.float32, self._offset(slot))
+        keys, values = self._parts(rings)
+        keys = keys.reshape(shape.layers, -1, shape.heads, shape.key_size)[:, : shape.units]
+        return np.stack([keys[:, ::-1], values[:, ::-1]], axis=1).reshape(shape.stacks)
 
     def put(self, slot: int, stacks: Floats) -> None:
-        rings = stacks.astype(np.float32, copy=False).reshape(*self._ring_size()[:-1], self._shape.key_size)
-        if padding := self._layout.key - self._shape.key_size:
-            rings = np.pad(rings, [(0, 0)] * 4 + [(0, padding)])
+        shape = self._shape
+        rings = np.zeros(self.bytes_each(shape) // 4, np.float32)
+        keys, values = self._parts(rings)
+        given = stacks.reshape(shape.layers, 2, shape.units, shape.heads, shape.key_size)[:, :, ::-1]
+        padded = np.zeros((shape.layers, round_up(shape.units, LINE), shape.heads, shape.key_size), np.float32)
+        padded[:, : shape.units] = given[:, 0]
+        keys[:], values[:] = padded.reshape(keys.shape), given[:, 1]
         self._queue.write(self._rings, rings, self._offset(slot))
 
     def clear(self, slot: int) -> None:
@@ -116,8 +132,12 @@ class Stepper:
         vars(self).pop("_kernel", None)
         vars(self).pop("_rings", None)
 
-    def _ring_size(self) -> tuple[int, ...]:
-        return self._shape.layers, 2, self._shape.units, self._shape.heads, self._layout.key
+    def _parts(self, rings: Floats) -> tuple[Floats, Floats]:
+        """Views of a slot: keys [layer][row / LINE][row % LINE][head][key], and values [layer][row][head][key]."""
+        shape, key = self._shape, self._layout.key
+        layers = rings.reshape(shape.layers, -1, shape.heads, key)
+        keys = layers[:, : -shape.units].reshape(shape.layers, -1, shape.heads, key, LINE).transpose(0, 1, 4, 2, 3)
+        return keys[..., : shape.key_size], layers[:, -shape.units :, :, : shape.key_size]
 
     def _offset(self, slot: int) -> int:
         if not 0 <= slot < self._capacity:

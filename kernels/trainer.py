@@ -128,7 +128,7 @@ class Trainer:
         return self._layout.unpack(self._queue.read(self._moments, (size,), np.float32, offset=2 * 4 * size))
 
     def step(self, inputs: Floats, targets: Floats, learning_rate: float) -> float:
-        """Learn from one batch, and return its loss. If that or the gradient is not finite: NaN, and nothing changes."""
+        """Learn from one batch and return its loss: NaN, with nothing changed, if it or the gradient is not finite."""
         self._accumulate(inputs, targets, learns=True)
         steps = self._steps + 1
         corrections = (1 / (1 - beta**steps) for beta in self._betas)

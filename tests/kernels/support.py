@@ -1,0 +1,95 @@
+"""The devices and shapes that the kernels are tested on, and the checks that every test shares."""
+
+import dataclasses
+import functools
+
+import numpy as np
+import pytest
+
+from barcast.kernels.device import candidates, open_device
+from barcast.kernels.launch import Queue
+from barcast.kernels.shape import Shape
+from barcast.kernels.weights import random_weights
+
+SHAPES = {
+    "default": Shape(inputs=32, outputs=27),
+    "book": Shape(layers=2, window=20, key_size=4, heads=8, units=40),
+    "awkward": Shape(layers=2, window=93, key_size=7, heads=3, units=7, inputs=7, outputs=5),
+    "long": Shape(layers=1, window=7, key_size=16, heads=1, units=150, outputs=3),
+    "least": Shape(layers=1, window=3, key_size=1, heads=1, units=1, inputs=1, outputs=1),
+    "large": Shape(layers=6, window=256, key_size=32, heads=8, units=256, inputs=32, outputs=27),
+}
+# Any CPU runtime can run the kernels in the form that another kind of device would get.
+FORMS = {
+    "own": {},
+    "gpu": {"is_cpu": False, "shares_memory": False},
+    "avx512": {"vector_floats": 16, "vector_registers": 32},
+    "arm": {"vector_floats": 4, "vector_registers": 32},
+}
+# Each case compiles its own kernels, so the list is a selection.
+CASES = [
+    *(f"pocl-own-{shape}" for shape in ("default", "awkward")),
+    "pocl-gpu-long",
+    *(f"intel-own-{shape}" for shape in ("default", "book", "large")),
+    "intel-gpu-awkward",
+    "intel-avx512-long",
+    "intel-arm-least",
+    *(f"gpu-own-{shape}" for shape in SHAPES),
+]
+CANARY = np.full(1024, 0xFF, np.uint8)  # NaN, so that reading it shows too
+
+
+@functools.cache
+def device_of(runtime, form="own"):
+    if not any(candidate.matches(runtime) for candidate in candidates()):
+        pytest.skip(f"there is no {runtime} OpenCL device")
+    return dataclasses.replace(open_device(runtime), **FORMS[form])
+
+
+class GuardedQueue(Queue):
+    """Puts a canary after every buffer."""
+
+    def __init__(self, device, *, live=False):
+        super().__init__(device, live=live)
+        self.guarded = []
+
+    def buffer(self, size):
+        buffer = super().buffer(size + CANARY.size)
+        self.write(buffer, CANARY, size)
+        self.guarded.append((buffer, size))
+        return buffer
+
+    def lend(self, array):
+        return self.upload(array)
+
+    def check(self):
+        for buffer, size in self.guarded:
+            assert (self.read(buffer, CANARY.shape, np.uint8, size) == CANARY).all(), f"written past {size} bytes"
+
+
+class Case:
+    """A device, a shape, and weights in which no bias is zero."""
+
+    def __init__(self, device, shape):
+        self.device, self.shape = device, shape
+        self.random = np.random.default_rng(0)
+        self.taken, self.delivered = shape.inputs or shape.window, shape.outputs or shape.window
+        self.weights = {
+            name: 2 * weight if name.endswith("weight") else self.normal(*weight.shape) / 2
+            for name, weight in random_weights(shape, seed=0).items()
+        }
+        self.queues = []
+
+    def queue(self, **options):
+        self.queues.append(GuardedQueue(self.device, **options))
+        return self.queues[-1]
+
+    def normal(self, *size):
+        return self.random.standard_normal(size, np.float32)
+
+
+def assert_close(actual, expected, tolerance=2e-5, what=""):
+    """Within `tolerance` of the largest expected number, or of 1e-3. NaN never passes."""
+    assert np.shape(actual) == np.shape(expected), what
+    error, scale = np.abs(np.asarray(actual) - expected).max(initial=0), np.abs(expected).max(initial=1e-3)
+    assert error <= tolerance * scale, f"{what} is off by {error / scale:.1e}"

@@ -1,0 +1,107 @@
+import gc
+
+import numpy as np
+import psutil
+import pytest
+
+from barcast.kernels.device import DeviceError, open_device
+from barcast.kernels.launch import Queue
+from barcast.kernels.step import Stepper
+from barcast.kernels.weights import random_weights
+from tests.kernels import reference
+from tests.kernels.support import SHAPES, assert_close
+
+
+def test_one_stream_matches_the_reference_past_wrap_around(case):
+    stepper = Stepper(case.queue(live=True), case.shape, case.weights, capacity=1)
+    inputs = case.normal(case.shape.units + 9, case.taken)
+    outputs = [stepper.step(np.array([[0, count]]), row[None])[0] for count, row in enumerate(inputs, 1)]
+    expected, stacks = reference.run(case.shape, case.weights, inputs)
+    assert_close(outputs, expected)
+    assert_close(stepper.stacks(0), stacks)
+
+
+def test_each_of_many_streams_has_its_own_rings_and_position(case):
+    capacity = 7 if case.shape == SHAPES["large"] else 93
+    stepper = Stepper(case.queue(live=True), case.shape, case.weights, capacity)
+    stacks = case.normal(capacity, *case.shape.stacks).astype(float)
+    counts = case.random.integers(1, 2**31 - 10, capacity)
+    for slot in range(capacity):
+        stepper.put(slot, stacks[slot])
+    for streams in (capacity, 0, 2, 4, 5, capacity // 2):
+        slots, inputs = case.random.permutation(capacity)[:streams], case.normal(streams, case.taken)
+        counts[slots] += 1
+        outputs = stepper.step(np.stack([slots, counts[slots]], axis=1), inputs)
+        for slot, row, output in zip(slots, inputs, outputs, strict=True):
+            assert_close(output, reference.step(case.shape, case.weights, stacks[slot], counts[slot], row), 1e-4)
+    assert_close([stepper.stacks(slot) for slot in range(capacity)], stacks)
+
+
+def test_a_count_of_one_empties_the_slot(case):
+    stepper = Stepper(case.queue(live=True), case.shape, case.weights, capacity=2)
+    stepper.put(1, np.full(case.shape.stacks, np.nan))
+    outputs = stepper.step(np.array([[0, 1], [1, 1]]), case.normal(1, case.taken).repeat(2, axis=0))
+    assert_close(outputs[1], outputs[0], 0)
+    assert_close(stepper.stacks(1), stepper.stacks(0), 0)
+
+
+def test_the_same_count_again_revises_the_bar(usual):
+    stepper = Stepper(usual.queue(live=True), usual.shape, usual.weights, capacity=1)
+    inputs = usual.normal(20, usual.taken)
+    for count, row in enumerate(inputs, 1):
+        stepper.step(np.array([[0, count]]), usual.normal(1, usual.taken))
+        output = stepper.step(np.array([[0, count]]), row[None])
+    assert_close(output[0], reference.run(usual.shape, usual.weights, inputs)[0][-1])
+
+
+def test_a_stream_that_holds_nan_spoils_no_other(usual):
+    stepper = Stepper(usual.queue(live=True), usual.shape, usual.weights, capacity=13)
+    inputs = usual.normal(13, usual.taken)
+    places = np.stack([np.arange(13), np.ones(13, int)], axis=1)
+    clean = stepper.step(places, inputs)
+    inputs[3, 0] = np.nan
+    outputs = stepper.step(places, inputs)
+    assert np.isnan(outputs[3]).all()
+    assert_close(np.delete(outputs, 3, axis=0), np.delete(clean, 3, axis=0), 0)
+
+
+def test_bound_buffers_and_clearing(usual):
+    queue = usual.queue(live=True)
+    stepper = Stepper(queue, usual.shape, usual.weights, capacity=3)
+    stepper.put(2, usual.normal(*usual.shape.stacks))
+    stepper.clear(2)
+    inputs, outputs = usual.normal(1, usual.taken), queue.buffer(4 * usual.delivered)
+    stepper.bind(queue.upload(np.array([[2, 5]], np.int32)), queue.upload(inputs), outputs)
+    stepper.launch(1)
+    expected, _ = reference.run(usual.shape, usual.weights, inputs, first_count=5)
+    assert_close(queue.read(outputs, expected.shape, np.float32), expected)
+
+
+@pytest.mark.parametrize("slot", [-1, 3, 2**31])
+def test_a_slot_out_of_range_is_refused(usual, slot):
+    stepper = Stepper(usual.queue(live=True), usual.shape, usual.weights, capacity=3)
+    with pytest.raises(IndexError, match="0 to 2"):
+        stepper.step(np.array([[slot, 1]]), usual.normal(1, usual.taken))
+    with pytest.raises(IndexError, match="0 to 2"):
+        stepper.clear(slot)
+
+
+def test_wrong_weights_and_too_many_slots_are_refused(usual):
+    with pytest.raises(ValueError, match=r"layers\.1\.w0\.bias"):
+        Stepper(usual.queue(), usual.shape, usual.weights | {"layers.1.w0.bias": usual.normal(1)}, capacity=1)
+    with pytest.raises(DeviceError, match="MiB in one buffer"):
+        Stepper(usual.queue(), usual.shape, usual.weights, capacity=10**10)
+
+
+def test_slots_take_memory_only_from_first_use_until_close():
+    device, shape = open_device("cpu"), SHAPES["default"]
+    weights, process = random_weights(shape, 0), psutil.Process()
+    Stepper(Queue(device), shape, weights, capacity=1)
+    gc.collect()
+    before = process.memory_info().rss
+    stepper = Stepper(Queue(device), shape, weights, capacity=5000)
+    assert process.memory_info().rss - before < 30e6
+    stepper.step(np.stack([np.arange(1000), np.ones(1000, int)], axis=1), np.zeros((1000, 32), np.float32))
+    assert process.memory_info().rss - before > 0.9 * 1000 * Stepper.bytes_each(shape)
+    stepper.close()
+    assert process.memory_info().rss - before < 30e6

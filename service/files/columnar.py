@@ -23,5 +23,8 @@ def grid(data: bytes) -> Grid:
     ]
     if not rows or not plain:
         raise unreadable("The file holds no bars.")
-    frame = scan.select(pl.nth(plain)).collect()
+    frame = scan.select(pl.nth(plain)).cast({pl.Categorical: pl.String, pl.Enum: pl.String}).collect()
+    texts = (column for column in frame if column.dtype == pl.String)
+    if sum(column.str.len_bytes().cast(pl.Int64).sum() for column in texts) > allowance(len(data)):
+        raise too_large()
     return Grid.of(frame.columns, frame)

@@ -24,7 +24,7 @@ _MONTHS = (
     "nov lis kas ноя",
     "dec dez déc dic gru ara дек",
 )
-MONTHS = {name: number for number, names in enumerate(_MONTHS, 1) for name in names.split()}
+MONTHS = {name: str(number) for number, names in enumerate(_MONTHS, 1) for name in names.split()}
 _NAMED = rf"^(?:.*[^\p{{L}}])?({'|'.join(MONTHS)})"  # the last such word: `mar.` is a Tuesday too
 LONGEST = 40
 LONGEST_STEP = 35  # days between bars
@@ -33,53 +33,52 @@ LONGEST_STEP = 35  # days between bars
 def seconds(dates: pl.Series, order: str | None) -> pl.Series:
     """The start of each of the distinct `dates`, null where it is not a date."""
     fields = _fields(dates)
-    readings = {name: _read(fields, name) for name in ([order] if order else ORDERS)}
-    return (readings[order] if order else _choose(dates, readings)).cast(pl.Int64) * DAY
+    if order or fields["fixed"].is_not_null().all():
+        return _days(fields, order or "ymd") * DAY
+    return _choose(dates, {order: _days(fields, order) for order in ORDERS}) * DAY
 
 
 def _fields(dates: pl.Series) -> pl.DataFrame:
-    """Each date's runs of digits, and its month if that is a word."""
-    text = pl.when(pl.lit(dates).str.len_chars() <= LONGEST).then(pl.lit(dates).str.to_lowercase())
-    return pl.select(
-        digits=text.str.extract_all("[0-9]+"),
-        named=text.str.extract(_NAMED).replace_strict(MONTHS, default=None, return_dtype=pl.Int32),
+    """Each date's three numbers as text, and their order where its own spelling fixes one."""
+    text = pl.when(pl.first().str.len_chars() <= LONGEST).then(pl.first().str.to_lowercase())
+    digits, named, run = pl.col("digits"), pl.col("named"), pl.col("run")
+    first, last = digits.list.first(), digits.list.last()
+    count, length = digits.list.len(), first.str.len_bytes()
+    is_named, is_year_first = named.is_not_null() & (count == 2), pl.col("0").str.len_bytes() == 4
+    return (
+        dates.to_frame()
+        .select(digits=text.str.extract_all("[0-9]+"), named=text.str.extract(_NAMED).replace(MONTHS))
+        # One run of digits may have lost its leading zero in a spreadsheet.
+        .with_columns(run=pl.when(count == 1).then(first.str.zfill(length + length % 2)))
+        .with_columns(
+            digits=pl.when(is_named)
+            .then(pl.concat_list(first, named, last))
+            .when(count == 3)
+            .then(digits)
+            .when(run.str.contains("^(18|19|20)..(0[1-9]|1[0-2])..$"))
+            .then(pl.concat_list(run.str.head(4), run.str.slice(4, 2), run.str.tail(2)))
+            .when(run.str.len_bytes().is_in([6, 8]))
+            .then(pl.concat_list(run.str.head(2), run.str.slice(2, 2), run.str.slice(4))),
+            named=is_named,
+        )
+        .select(named, **{str(at): digits.list.get(at, null_on_oob=True) for at in range(3)})
+        .with_columns(fixed=pl.when(is_year_first).then(pl.lit("ymd")).when(named).then(pl.lit("dmy")))
     )
 
 
-def _read(fields: pl.DataFrame, order: str) -> pl.Series:
-    """Days since 1970, reading in `order` those dates whose own spelling does not fix one."""
-    count, named = pl.col("digits").list.len(), pl.col("named")
-    first, second, third = (pl.col("digits").list.get(at, null_on_oob=True) for at in range(3))
-    year_first = first.str.len_bytes() == 4
+def _days(fields: pl.DataFrame, order: str) -> pl.Series:
+    """Days since 1970, reading in `order` the dates that do not fix their own."""
 
-    def spelled(year: pl.Expr, month: pl.Expr, day: pl.Expr) -> pl.Expr:
-        short = year.cast(pl.Int32, strict=False)
-        century = pl.when(short > time.gmtime().tm_year % 100 + 1).then(1900).otherwise(2000)
-        whole = pl.when(year.str.len_bytes() == 2).then(short + century).when(short.is_between(1700, 2200)).then(short)
-        return pl.concat_str(whole, month, day, separator="-").str.to_date("%Y-%m-%d", strict=False, cache=False)
+    def field(letter: str) -> pl.Expr:
+        place = pl.col("fixed").fill_null(order).str.find(letter, literal=True)
+        return pl.when(place == 0).then("0").when(place == 1).then("1").otherwise("2")
 
-    def in_order(parts: list[pl.Expr]) -> pl.Expr:
-        return spelled(*(parts[order.index(letter)] for letter in "ymd"))
-
-    def cut(digits: pl.Expr, *widths: int) -> list[pl.Expr]:
-        return [digits.str.slice(sum(widths[:at]), width) for at, width in enumerate(widths)]
-
-    length = first.str.len_bytes()
-    day = (
-        pl.when(named.is_not_null() & (count == 2) & year_first)
-        .then(spelled(first, named, second))
-        .when(named.is_not_null() & (count == 2))
-        .then(spelled(second, named, first))
-        .when((count == 3) & year_first)
-        .then(spelled(first, second, third))
-        .when(count == 3)
-        .then(in_order([first, second, third]))
-        .when((count == 1) & length.is_in([7, 8]))  # a spreadsheet drops a leading zero
-        .then(pl.coalesce(spelled(*cut(first, 4, 2, 2)), in_order(cut(first.str.zfill(8), 2, 2, 4))))
-        .when((count == 1) & length.is_in([5, 6]))
-        .then(in_order(cut(first.str.zfill(6), 2, 2, 2)))
-    )
-    return fields.select(day.cast(pl.Int32)).to_series()
+    number = pl.col("y").cast(pl.Int32, strict=False)
+    century = pl.when(number > time.gmtime().tm_year % 100 + 1).then(1900).otherwise(2000)
+    year = pl.when(pl.col("y").str.len_bytes() == 2).then(number + century).when(number.is_between(1700, 2200))
+    spelled = pl.concat_str(year.then(number), "m", "d", separator="-")
+    day = spelled.str.to_date("%Y-%m-%d", strict=False, cache=False).cast(pl.Int64)
+    return fields.select(**{letter: field(letter) for letter in "ymd"}).select(day).to_series()
 
 
 def _choose(dates: pl.Series, readings: dict[str, pl.Series]) -> pl.Series:

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections import Counter
+from itertools import islice
 
 import polars as pl
 
@@ -11,7 +12,7 @@ from barcast.service.files.types import MAX_COLUMNS, MAX_ROWS, SAMPLE_ROWS, Grid
 
 SEPARATORS = "\t;|, "  # a decimal comma makes commas common in a file of any of the first three
 HEAD_BYTES = 2**20
-LEAST_CELLS = 5
+LEAST_CELLS, LEAST_NUMBERS = 5, 4
 NUMERIC = re.compile(r"[^\d]{0,4}\d[\d\s.,'/:eE+-]*[^\d]{0,4}")
 DATED = re.compile(r"\d{4}|\d[-./]\w+[-./]\d")
 
@@ -90,8 +91,9 @@ def _separator(lines: list[str]) -> str:
     return next(separator for separator, count in counts.items() if 2 * count >= max(counts.values()))
 
 
-def _is_data(row: Row, least: int = LEAST_CELLS - 1) -> bool:
-    return sum(len(cell) < 50 and NUMERIC.fullmatch(cell) is not None for cell in row) >= least
+def _is_data(row: Row) -> bool:
+    numbers = (cell for cell in row if len(cell) < 50 and NUMERIC.fullmatch(cell))
+    return len(list(islice(numbers, LEAST_NUMBERS))) == LEAST_NUMBERS
 
 
 def _header_and_start(rows: list[Row]) -> tuple[int | None, int]:

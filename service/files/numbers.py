@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from barcast.model.errors import BarcastError
-from barcast.service.files.types import SAMPLE_ROWS, Grid
+from barcast.service.files.types import SAMPLE_ROWS, Grid, on_all_cores
 
 MARKS = {"point": ".", "comma": ","}
 SCALES = {"k": "e3", "m": "e6", "b": "e9", "t": "e12", "mio": "e6", "mrd": "e9", "万": "e4", "亿": "e8"}
@@ -91,7 +91,7 @@ def _floats(column: pl.Series, mark: str) -> pl.Series:
     """Each way of reading is slower than the last, and gets only the cells that are left."""
     cell = pl.first()
     plain = cell if mark == "." else cell.str.replace(".", "?", literal=True).str.replace(",", ".", literal=True)
-    values = _each(column, plain.cast(pl.Float64, strict=False))
+    values = on_all_cores(column, plain.cast(pl.Float64, strict=False))
     rewrites = SCALES | {"'": "", ",": "", ".": ""} | {mark: "."}
     for cleaned in (_trimmed, _bare):
         if values.null_count() == column.null_count():
@@ -99,10 +99,5 @@ def _floats(column: pl.Series, mark: str) -> pl.Series:
         rest = (values.is_null() & column.is_not_null()).arg_true()
         digits = cell.str.replace_many(dict(sorted(rewrites.items(), reverse=True)), leftmost=True)
         number = pl.when(cell.str.contains(_WRITTEN_WITH[mark])).then(digits.cast(pl.Float64, strict=False))
-        values = values.scatter(rest, _each(_each(column.gather(rest), cleaned(cell)), number))
+        values = values.scatter(rest, on_all_cores(on_all_cores(column.gather(rest), cleaned(cell)), number))
     return values
-
-
-def _each(column: pl.Series, expression: pl.Expr) -> pl.Series:
-    """On every core, which a series' own methods do not use."""
-    return column.to_frame().lazy().select(expression).collect(engine="streaming").to_series()

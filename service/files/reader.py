@@ -100,7 +100,7 @@ def _text(data: bytes) -> bytes:
     whole = data.removesuffix(b"\0") if len(data) % 2 else data  # in an even length it may be half of a UTF-16 letter
     if not whole:
         raise unreadable("The file is empty.")
-    decoded = charset_normalizer.from_bytes(whole, cp_isolation=ENCODINGS).best()
+    decoded = charset_normalizer.from_bytes(whole, steps=1, cp_isolation=ENCODINGS).best()
     if decoded is None:
         raise unreadable("The file is not text, JSON, gzip, zip, Parquet or Feather. If it is text, save it as UTF-8.")
     return decoded.output().rstrip(b"\0")

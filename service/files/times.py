@@ -8,7 +8,7 @@ from barcast.model.bars import DAY
 from barcast.model.clock import EPOCH_LIMIT
 from barcast.model.errors import BarcastError
 from barcast.service.files import dates
-from barcast.service.files.types import SAMPLE_ROWS
+from barcast.service.files.types import SAMPLE_ROWS, on_all_cores
 
 EPOCH_UNITS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 SERIAL = "excel"
@@ -23,6 +23,7 @@ ADVICE = (
     f"{', '.join(EPOCH_UNITS)} for an epoch; or {SERIAL} for a spreadsheet's serial numbers."
 )
 
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ])\d\d:\d\d:\d\d(Z?|\+00:00)")
 _NUMBER = r"^\s*-?[0-9]+([.,][0-9]*)?([eE]\+?[0-9]+)?\s*$"
 _DATE = r"[0-9]{1,4}[^0-9:]{1,12}[0-9]{1,2}[^0-9:]{1,3}[0-9]|\p{L}{3}.{0,8}[0-9]{2,4}|[0-9]{8}"
 # A time of day with no colon: `20180101 170000`, `2020-09-19 07-AM`.
@@ -83,9 +84,14 @@ def parse(column: pl.Series, clock: pl.Series | None, time_format: str | None, f
     if _most(sample, r"\.0$") and _most(sample, _NUMBER):
         text = text.str.strip_suffix(".0")
     clock = None if clock is None else clock.cast(pl.String)
-    if not time_format or "%" not in time_format:
+    pattern = time_format if "%" in (time_format or "") else None
+    if clock is None and not pattern and (iso := _ISO.fullmatch(sample[0] if len(sample) else "")):
+        quick = _from_pattern(text, f"%Y-%m-%d{iso[1]}%H:%M:%S{iso[2]}")  # the commonest spelling
+        if quick["seconds"].count() == text.count():
+            return quick
+    if not pattern:
         return _from_text(text, clock, sample, order)
-    exact = _from_pattern(text if clock is None else text + " " + clock, time_format)
+    exact = _from_pattern(text if clock is None else text + " " + clock, pattern)
     if exact["seconds"].count() == text.count() or not order:
         return exact
     # The pattern may describe the date alone, or only some rows: it still tells the order.
@@ -154,10 +160,15 @@ def _whole_seconds(seconds: pl.Series) -> pl.Series:
 
 def _from_pattern(text: pl.Series, pattern: str) -> pl.DataFrame:
     try:
-        moments = text.str.strip_chars().str.to_datetime(pattern.replace(".%f", "%.f"), time_unit="ms", strict=False)
+        moments = on_all_cores(
+            text,
+            pl.first()
+            .str.strip_chars()
+            .str.to_datetime(pattern.replace(".%f", "%.f"), time_unit="ms", strict=False, cache=False),
+        )
     except pl.exceptions.PolarsError:
         moments = pl.Series([None] * len(text), dtype=pl.Datetime)
-    return _result(moments.dt.epoch("s"), local=not re.search("%[:#]*[zs]|Z$", pattern))
+    return _result(moments.dt.epoch("s"), local=not re.search(r"%[:#]*[zs]|(Z|\+00:00)$", pattern))
 
 
 def _from_text(text: pl.Series, clock: pl.Series | None, sample: pl.Series, order: str | None) -> pl.DataFrame:

@@ -72,6 +72,11 @@ class Grid:
         return Grid(names, frame.lazy(), frame.head(SAMPLE_ROWS).cast(pl.String), frame.height, labels, symbol)
 
 
+def on_all_cores(column: pl.Series, expression: pl.Expr) -> pl.Series:
+    """An expression of `pl.first()` over a column. A series' own methods use one core."""
+    return column.to_frame().lazy().select(expression).collect(engine="streaming").to_series()
+
+
 def unreadable(message: str) -> BarcastError:
     return BarcastError("unreadable_file", message)
 

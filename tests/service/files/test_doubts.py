@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import sys
 import zipfile
 
 import numpy as np
@@ -14,6 +15,7 @@ from barcast.model.bars import iso
 from barcast.model.errors import BarcastError
 from barcast.model.simulate import simulate
 from barcast.service import files
+from barcast.service.files import isolation
 from tests.service.files.test_layouts import (
     DAYS,
     JSONS,
@@ -222,11 +224,17 @@ def test_bombs_are_refused():
     assert refusal(PLAIN + "\n" * files.MAX_ROWS).status == 413
 
 
-def test_a_parquet_file_of_huge_texts_cannot_exhaust_this_process():
+def test_a_parquet_file_of_huge_texts_is_refused():
     bomb = io.BytesIO()
-    pl.select(time=pl.repeat("9" * 2**20, 4000), open=1, high=1, low=1, close=1).write_parquet(bomb, statistics=False)
-    assert len(bomb.getvalue()) < 2**20
-    assert refusal(bomb.getvalue()).status in (413, 422)
+    pl.select(time=pl.repeat("9" * 2**20, 40), open=1, high=1, low=1, close=1).write_parquet(bomb, statistics=False)
+    assert refusal(bomb.getvalue()).status == 413
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="memory is limited only on Linux")
+def test_an_isolated_reader_cannot_take_the_machines_memory():
+    assert isolation.call(bytearray, 10, size=0) == bytes(10)
+    with pytest.raises(BarcastError, match="unpacks to far more"):
+        isolation.call(bytearray, 2**30, size=0)
 
 
 prices = st.floats(min_value=1e-300, max_value=1e300)

@@ -131,23 +131,7 @@ def train(server: Server, scale: int) -> None:
     print(f"promoted: {jobs[0]['result']['promoted']}; it calls {called.mean():.1%} of 10,000 fresh directions")
 
 
-def noise(server: Server, scale: int) -> None:
-    """On a random walk, once a first job has adapted to it, a second on new bars should seldom be promoted."""
-    start, promoted = ok(server.http.get("/v1/model"))["snapshot"], 0
-    for seed in range(20):
-        bars = simulate(20_000 * scale, seed=100 + seed)
-        post(server, "WALK", bars[: len(bars) // 2], replace=True)
-        server.http.post(f"/v1/snapshots/{start}/activate").raise_for_status()
-        first = finished(server, submit(server))["result"]
-        server.http.post(f"/v1/snapshots/{first['snapshot']}/activate").raise_for_status()
-        post(server, "WALK", bars)
-        second = finished(server, submit(server))["result"]
-        promoted += second["promoted"]
-        print(f"seed {seed}: first promoted: {first['promoted']}; second: {second['reason']}")
-    print(f"{promoted} of 20 second jobs were promoted")
-
-
-CASES = {case.__name__: case for case in (swap, memory, move, train, noise)}
+CASES = {case.__name__: case for case in (swap, memory, move, train)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -7,21 +7,25 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from barcast.kernels.device import DEVICE_ERRORS
+from barcast.model.errors import BarcastError
 from barcast.model.snapshot import BUNDLED, Snapshot, bundled, load, save
 from barcast.service import capture
 from barcast.service.config import Config
 from barcast.service.engine import Engine
 from barcast.service.library import Library
+from barcast.service.rehearsal import rehearse_apart
 from barcast.service.store.database import Connection, Database
 from barcast.service.store.snapshots import Record, activate, active_id, start_with, take_turn
 
+SCRATCH_FOLDER = "barcast-scratch"  # it is emptied, so its name must be one that no user has
 log = logging.getLogger(__name__)
 
 
 class Models:
     def __init__(self, config: Config, database: Database) -> None:
         self._config, self._database = config, database
-        self.library = Library(database, None if database.shared else _emptied(config.data_dir / "tmp"))
+        self.library = Library(database, None if database.shared else _emptied(config.data_dir / SCRATCH_FOLDER))
         self.store = self.library.store
         self._first_seen: str | None = None
         self._changing = asyncio.Lock()
@@ -43,7 +47,7 @@ class Models:
 
     async def start(self, engine: Engine) -> None:
         """Call it before serving, with an engine that was given the `initial` model."""
-        self._engine = engine
+        self._engine, self._compiled = engine, {engine.snapshot.shape}
         if id := self._first_seen:
             await engine.bulk.run(self._restore, id, partial(start_with, id=id))
 
@@ -92,7 +96,11 @@ class Models:
 
     def upload(self, path: Path) -> Record:
         """Checks a file and stores it. Blocks."""
-        return self.library.add(path, load(path), "uploaded")
+        snapshot = load(path)
+        if snapshot.servable and snapshot.shape not in self._compiled:
+            rehearse_apart(self._config.device, path)
+            self._compiled.add(snapshot.shape)
+        return self.library.add(path, snapshot, "uploaded")
 
     def capture(self, *, streams: bool) -> Record:
         """Stores the active model as a new snapshot. Blocks."""
@@ -102,7 +110,14 @@ class Models:
             return self.library.add(path, snapshot, "captured")
 
     async def _swap(self, model: Snapshot, commit: Callable[[], None] | None = None) -> None:
-        await self._engine.swap(model, commit)
+        try:
+            await self._engine.swap(model, commit)
+        except DEVICE_ERRORS as error:
+            if self._engine.snapshot is model:
+                raise
+            # Only the new model failed. Passing the error on would restart the device under the one that serves.
+            message = f"The device cannot run snapshot {model.id}, so the model is unchanged: {str(error)[:300]}"
+            raise BarcastError("cannot_serve", message, 409) from error
         log.info("Serving snapshot %s.", model.id)
 
     def _restore(self, id: str, also: Callable[[Connection], None]) -> int:

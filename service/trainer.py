@@ -23,6 +23,7 @@ from barcast.model.recipe import FEWEST_BARS, Progress
 from barcast.model.snapshot import save
 from barcast.model.train import retrain
 from barcast.service.library import Library
+from barcast.service.rehearsal import rehearse
 from barcast.service.store.database import StoreError, open_database
 from barcast.service.store.streams import BEGINNING, END, Entry, Streams, is_sound
 from barcast.service.training import SCRATCH, Order
@@ -79,6 +80,8 @@ def _train(assignment: Assignment, on_progress: Callable[[Progress], None]) -> V
         series, others = read_bars(Streams(database), Runner(device), order, reach)
     outcome = retrain(series, incumbent, base=base, others=others, recipe=order, device=device, progress=on_progress)
     save(outcome.candidate, assignment.output)
+    if outcome.candidate.shape != incumbent.shape:
+        rehearse(device, outcome.candidate)
     return outcome.verdict
 
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from subprocess import PIPE, Popen
 from typing import TypeAlias
 
-from barcast.kernels.device import DEVICE_ERRORS
 from barcast.model.errors import BarcastError
 from barcast.model.gate import Verdict
 from barcast.model.snapshot import Snapshot, load
@@ -34,18 +33,18 @@ class Worker:
         self._library, self._location, self._device, self._promote = library, location, device, promote
         self._queue = Queue(library.database)
         self._progress: str | None = None
+        self._trained = False
 
     async def run_one(self) -> None:
         """Runs the oldest waiting job, if there is one. Cancelling this puts the job back in the queue."""
         if not (job := await asyncio.to_thread(self._queue.claim)):
             return
         log.info("Job %s started.", job.id)
-        self._progress = None
+        self._progress, self._trained = None, False
         work = asyncio.create_task(self._attempt(job))
         try:
             while (await asyncio.wait([work], timeout=HEARTBEAT))[1]:
-                with suppress(StoreError):  # the database may be back before the lease lapses
-                    await asyncio.to_thread(self._queue.renew, job, self._progress)
+                await self._renew(job)
             await work
         except Lost:
             log.info("Job %s was cancelled, or taken up elsewhere.", job.id)
@@ -57,6 +56,15 @@ class Worker:
         finally:
             work.cancel()
             await asyncio.gather(work, return_exceptions=True)
+
+    async def _renew(self, job: Row) -> None:
+        try:
+            await asyncio.to_thread(self._queue.renew, job, self._progress)
+        except StoreError:
+            return  # the database may be back before the lease lapses
+        except Lost:
+            if not self._trained:  # after that it may be this worker that has ended the job, and is tidying up
+                raise
 
     async def _attempt(self, job: Row) -> None:
         """If the store fails, the lease lapses and the job is taken up again."""
@@ -97,14 +105,17 @@ class Worker:
                 return await self._promote(candidate, commit)
             except Superseded:
                 remark = "It was not promoted, because the active model changed while it trained."
-            except DEVICE_ERRORS as error:
-                remark = f"It was not promoted, because the serving device cannot run it: {error}"
+            except StoreError:
+                raise
+            except BarcastError as error:
+                remark = f"It was not promoted. {error}"
         return await asyncio.to_thread(commit, promoted=False, remark=remark)
 
     async def _train(self, assignment: Assignment) -> Verdict:
         errors = assignment.output.with_name("errors")
         async with in_threads(_trainer(errors)) as child:
             report = await asyncio.to_thread(self._watch, child, assignment)
+        self._trained = True
         if report.verdict:
             return report.verdict
         if report.failure:
@@ -151,8 +162,10 @@ async def work(url: str, device: str) -> None:
         signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(task.cancel))
         log.info("Waiting for jobs.")
         while True:
-            with suppress(StoreError):  # the store has logged it
+            try:
                 await worker.run_one()
+            except Exception as error:
+                log.warning("The worker failed, and goes on: %s", error, exc_info=not isinstance(error, BarcastError))
             await asyncio.sleep(HEARTBEAT)
 
 

@@ -25,8 +25,8 @@ def command(file: Path, data_dir: Path, database: str | None, force: bool) -> No
     location = Config(data_dir=data_dir, database=database).location
     if isinstance(location, Path) and not location.exists():
         raise click.ClickException(f"There is no data in {data_dir}: give the server's --data-dir or --database.")
-    if isinstance(location, Path) and file.resolve().is_relative_to(data_dir.resolve()):
-        raise click.ClickException(f"Write the backup outside {data_dir}, which belongs to the server.")
+    if isinstance(location, Path) and str(file.resolve()).startswith(str(location.resolve())):
+        raise click.ClickException(f"{file} is the server's own: name another file.")
     if file.exists() and not force:
         raise click.ClickException(f"{file} exists: name another file, or give --force.")
     with closing(open_database(location, create=False)) as source, row_progress() as on_rows:

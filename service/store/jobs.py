@@ -109,7 +109,7 @@ class Queue:
             lapses, job = claimed[0][0], Row(*claimed[0][1:])
             if lapses < MOST_LAPSES:
                 return job
-            reason = f"The server or worker that ran it died {lapses} times, perhaps for want of memory."
+            reason = f"It was cut short {lapses} times: its server or worker died, or could not use the database."
             _finish(connection, job, "failed", no_result(reason))
             return None
 

@@ -1,13 +1,12 @@
 """Snapshot files, and which of them is active."""
 
 import hashlib
+import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
-
-import orjson
 
 from barcast.model.errors import BarcastError
 from barcast.service.store.database import Connection, Database, StoreError
@@ -62,13 +61,17 @@ def publish(connection: Connection, record: Record) -> None:
     """Makes staged files a snapshot. One that is here already takes the new files only from a different upload."""
     take_turn(connection)
     id, source, details, file, model_file, *_ = record
+    described, files = json.dumps(details), (file.id, model_file)
+    whole = connection.execute("SELECT id FROM files WHERE id IN (?, ?) AND created > 0", files).fetchall()
+    if len(whole) < len(set(files)):
+        raise StoreError("the snapshot's file was given up before it was published")
     connection.execute(
         """INSERT INTO snapshots (id, weights_id, source, created, details, size, sha256, file, model_file)
            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
            ON CONFLICT (id) DO UPDATE SET source = excluded.source, created = excluded.created, size = excluded.size,
                sha256 = excluded.sha256, file = excluded.file, model_file = excluded.model_file
            WHERE snapshots.file IS NULL OR (excluded.source = 'uploaded' AND excluded.sha256 != snapshots.sha256)""",
-        (id, details["weights_id"], source, time.time(), _text(details), file.size, file.sha256, file.id, model_file),
+        (id, details["weights_id"], source, time.time(), described, file.size, file.sha256, file.id, model_file),
     )
     if source == "uploaded":
         connection.execute("UPDATE snapshots SET source = 'uploaded' WHERE id = ? AND source = 'trained'", (id,))
@@ -214,9 +217,10 @@ class Snapshots:
 
     def _discard_some(self, file: int) -> bool:
         with self.database.write() as connection:
-            take_turn(connection)  # a commit whose outcome is unknown may still be publishing it
+            take_turn(connection)
             if _is_named(connection, file):
                 return False
+            connection.execute("UPDATE files SET created = 0 WHERE id = ?", (file,))
             some = "SELECT start FROM parts WHERE file = ? LIMIT 4"
             if connection.execute(f"DELETE FROM parts WHERE file = ? AND start IN ({some})", (file, file)).rowcount:
                 return True
@@ -229,12 +233,8 @@ _RECORDS = """SELECT id, source, details, file, size, sha256, model_file, create
 _PENDING_JOBS = "jobs WHERE status IN ('queued', 'running')"
 
 
-def _text(details: dict[str, Any]) -> str:
-    return orjson.dumps(details).decode()
-
-
 def _record(row: Any) -> Record:
-    return Record(row[0], row[1], orjson.loads(row[2]), File(*row[3:6]), *row[6:])
+    return Record(row[0], row[1], json.loads(row[2]), File(*row[3:6]), *row[6:])
 
 
 def _find(connection: Connection, id: str) -> Record:

@@ -1,4 +1,4 @@
--- A file is written first, in parts, and counts once a snapshot names it.
+-- A file is written first, in parts, and counts once a snapshot names it. `created` is 0 once its removal has begun.
 CREATE TABLE files (
     id {id},
     created DOUBLE PRECISION NOT NULL

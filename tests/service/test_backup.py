@@ -85,7 +85,7 @@ def test_a_backup_restores_into_a_folder_and_overwrites_nothing(backed_up, tmp_p
         assert "Another barcast" in barcast("restore", file, "--data-dir", server.data_dir, fails=True)
         assert "exists" in barcast("backup", file, "--data-dir", server.data_dir, fails=True)
         inside = "backup", server.data_dir / "barcast.sqlite", "--force", "--data-dir", server.data_dir
-        assert "outside" in barcast(*inside, fails=True)
+        assert "server's own" in barcast(*inside, fails=True)
         check(server, held, bot, tmp_path)
         ok(server.http.post("/v1/model/rollback"))
         assert active(server) == bundled().id

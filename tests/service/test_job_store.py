@@ -65,6 +65,15 @@ def test_a_replaced_file_is_swept(database, add, monkeypatch):
     assert (count(database, "files"), list(store.parts(store.get("a").file.id))) == (1, [b"two"])
 
 
+def test_a_file_that_was_given_up_cannot_be_published(database, tmp_path):
+    (path := tmp_path / "file").write_bytes(bytes(6 * PART))
+    store = Snapshots(database)
+    with store.staged(path) as file:
+        assert store._discard_some(file.id)
+        with pytest.raises(BarcastError, match="given up"), database.write() as connection:
+            publish(connection, Record("a", "trained", {"weights_id": "a"}, file, file.id))
+
+
 def test_rollbacks_go_back_through_the_models_that_are_left(database, add):
     store = Snapshots(database)
     for id in "abacdd":

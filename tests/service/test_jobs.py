@@ -13,6 +13,7 @@ import pytest
 from barcast.model.bars import iso
 from barcast.model.simulate import simulate
 from barcast.model.snapshot import bundled
+from barcast.service.models import SCRATCH_FOLDER
 from barcast.service.store.jobs import MAX_QUEUED
 from tests.jobs import ENDLESS, JOBS, active, awaited, ended, is_gone, job, refusal, stepping, submit, trainer_of
 from tests.model.test_mql5 import WHOLE
@@ -146,7 +147,7 @@ def test_a_job_outlives_restarts_and_its_trainer_does_not(serve):
         wait_for(lambda trainer=trainer: is_gone(trainer))
         server.start()
     stepping(server, id, 3)
-    assert len(list((server.data_dir / "tmp").iterdir())) == 1
+    assert len(list((server.data_dir / SCRATCH_FOLDER).iterdir())) == 1
 
 
 def test_a_candidate_is_kept_but_not_promoted_if_the_model_changed_meanwhile(serve):

@@ -15,6 +15,7 @@ from barcast.model import archive
 from barcast.model.limits import MAX_REACH, MAX_SNAPSHOT_BYTES
 from barcast.model.simulate import simulate
 from barcast.model.snapshot import BUNDLED, bundled, load, save
+from barcast.service.models import SCRATCH_FOLDER
 from tests.chaos import Bot, Crowd, downloader, posting, progress
 from tests.jobs import active, refusal
 from tests.server import wait_for
@@ -125,6 +126,18 @@ def test_swaps_and_rollbacks_under_a_steady_flow(serve, tmp_path):
         bot.audit(server.http, downloader(server.http, tmp_path))
 
 
+def test_a_model_that_the_device_cannot_run_leaves_the_active_one_serving(serve, tmp_path):
+    server = serve(env={"DEVICE_FAULT": str(fault := tmp_path / "fault")}, module="tests.faulty")
+    post(server, "KEPT", BARS[:10])
+    other = upload(server, other_model(), tmp_path)
+    fault.touch()
+    assert refusal(server.http.post(f"/v1/snapshots/{other}/activate")) == (409, "cannot_serve")
+    assert server.is_ready()
+    fault.unlink()
+    assert_same(post(server, "KEPT", BARS[10:11])["forecast"], offline(BARS[:11])[-1])
+    assert ok(server.http.get("/v1/snapshots/active"))["id"] == bundled().id
+
+
 def test_a_file_given_at_the_start_is_activated_once(serve, tmp_path):
     source = serve()
     post(source, "GIVEN", BARS[:600])
@@ -179,7 +192,7 @@ def test_a_bad_upload_is_refused_by_its_cause_and_changes_nothing(server, cause)
 
     before, response = state(), server.http.post("/v1/snapshots/upload", content=BAD[cause]())
     assert response.status_code == 422 and cause in response.json()["error"]["message"]
-    assert state() == before and not list((server.data_dir / "tmp").iterdir())
+    assert state() == before and not list((server.data_dir / SCRATCH_FOLDER).iterdir())
 
 
 def test_an_oversized_upload_is_refused_before_it_is_sent(server):
@@ -190,7 +203,7 @@ def test_an_oversized_upload_is_refused_before_it_is_sent(server):
 
 
 def test_a_download_is_the_newest_upload_of_that_snapshot(server, tmp_path):
-    model, files = other_model(), set()
+    model, files = replace(other_model(), lineage={"kind": [2**80], "ancestors": "\0"}), set()
     for _ in itertools.takewhile(lambda _: len(files) < 2, range(50)):  # safetensors' bytes vary between saves
         save(model, tmp_path / "file")
         files.add(content := (tmp_path / "file").read_bytes())

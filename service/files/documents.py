@@ -1,22 +1,32 @@
 """JSON: find the collections of bars in a document, whichever way round they are laid out."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import polars as pl
 import pydantic_core
 
 from barcast.service.files import vocabulary
-from barcast.service.files.types import MAX_COLUMNS, MAX_ROWS, MAX_SYMBOLS, Grid, require_at_most, unreadable
+from barcast.service.files.types import MAX_COLUMNS, MAX_ROWS, Grid, require_at_most, unreadable
 
 _START = re.compile(rb'(?:\xef\xbb\xbf)?\s*(\{\s*["}]|\[\s*[\[\]{"\d])')
 _WRAPPED = re.compile(rb"\s*(```|//|/\*).*\s*[\[{]")
 SYMBOL_KEYS = ("symbol", "ticker", "instrument", "2. Symbol")
 HEADING_KEYS = ("columns", "column_names", "fields")
 LEAST_CELLS = 5
+MAX_LAYOUTS = 50
+
+
+@dataclass(frozen=True)
+class Collection:
+    names: tuple[str, ...]  # empty for bars that are bare arrays
+    columns: Sequence[Sequence[Any]]
+    symbol: str | None
 
 
 def is_json(text: bytes) -> bool:
@@ -26,17 +36,17 @@ def is_json(text: bytes) -> bool:
 
 
 def grids(text: bytes) -> list[Grid]:
-    """Every collection of bars in a JSON document, or in JSON lines."""
-    found = []
-    for grid in _search(_parse(text), None):
-        found.append(grid)
-        require_at_most(MAX_SYMBOLS, len(found), "collections of bars")
+    """The bars in a JSON document, or in JSON lines. Collections that are laid out alike share a grid."""
+    found = defaultdict(list)
+    for collection in _search(_parse(text), None):
+        found[collection.names, len(collection.columns), collection.symbol is None].append(collection)
+    require_at_most(MAX_LAYOUTS, len(found), "layouts of bars")
     if not found:
         raise unreadable(
             "The JSON holds no bars. A bar is an object or an array with a time, an open, a high, a low and a close. "
             f"It begins {text[:120].decode(errors='replace')!r}."
         )
-    return found
+    return [_grid(alike) for alike in found.values()]
 
 
 def _parse(text: bytes) -> Any:
@@ -51,14 +61,14 @@ def _parse(text: bytes) -> Any:
         raise unreadable(f"The JSON lines are damaged or cut short: {error}.") from error
 
 
-def _search(node: Any, symbol: str | None, headings: Sequence[str] = ()) -> Iterator[Grid]:
+def _search(node: Any, symbol: str | None, headings: Sequence[str] = ()) -> Iterator[Collection]:
     if isinstance(node, list):
         yield from _search_list([item for item in node if item is not None], symbol, headings)
     elif isinstance(node, dict):
         yield from _search_object(node, _symbol(node) or symbol)
 
 
-def _search_list(items: list[Any], symbol: str | None, headings: Sequence[str]) -> Iterator[Grid]:
+def _search_list(items: list[Any], symbol: str | None, headings: Sequence[str]) -> Iterator[Collection]:
     first = items[0] if items else None
     if isinstance(first, dict) and _is_record(first):
         yield _records(items, symbol)
@@ -68,23 +78,23 @@ def _search_list(items: list[Any], symbol: str | None, headings: Sequence[str]) 
         rows = [item for item in items if isinstance(item, list)]
         require_at_most(10 * MAX_ROWS, len(first) * len(rows), "values")
         columns = [[row[at] if at < len(row) else None for row in rows] for at in range(len(first))]
-        yield _grid(headings if len(headings) == len(columns) else (), columns, symbol)
+        yield _collection(headings if len(headings) == len(columns) else (), columns, symbol)
     elif not _is_scalar(first):
         for item in items:
             yield from _search(item, symbol)
 
 
-def _search_object(node: dict[str, Any], symbol: str | None) -> Iterator[Grid]:
+def _search_object(node: dict[str, Any], symbol: str | None) -> Iterator[Collection]:
     values = list(node.values())
     headings: list[str] = next((node[key] for key in HEADING_KEYS if _is_list_of(node.get(key), str)), [])
     columns = _columns(node)
     if _names_bars(list(columns)) and any(vocabulary.meaning(name)[0] == "time" for name in columns):
         longest = max(map(len, columns.values()))
         whole = {name: column for name, column in columns.items() if len(column) == longest}
-        yield _grid(list(whole), list(whole.values()), symbol)
+        yield _collection(list(whole), list(whole.values()), symbol)
     elif _names_bars(list(node)) and all(isinstance(value, dict) for value in values):  # {"open": {time: price}}
         index = list(values[0])
-        yield _grid(["index", *node], [index, *([column.get(key) for key in index] for column in values)], symbol)
+        yield _collection(["index", *node], [index, *([column.get(key) for key in index] for column in values)], symbol)
     elif _is_indexed(node):
         yield _records([{"index": key, **value} for key, value in node.items()], symbol)
     elif headings and _is_list_of(node.get("data"), list) and isinstance(node.get("index"), list):  # pandas' "split"
@@ -97,7 +107,7 @@ def _search_object(node: dict[str, Any], symbol: str | None) -> Iterator[Grid]:
         for key, found in inside.items():
             # Keys are symbols where they tell collections apart. A lone key is one only if it looks like one.
             name = key if len(inside) > 1 or (not symbol and key == key.upper()) else symbol
-            yield from (replace(grid, symbol=name) if grid.symbol == symbol else grid for grid in found)
+            yield from (replace(each, symbol=name) if each.symbol == symbol else each for each in found)
 
 
 def _symbol(node: dict[str, Any]) -> str | None:
@@ -159,21 +169,28 @@ def _columns(node: dict[str, Any]) -> dict[str, list[Any]]:
     return columns
 
 
-def _records(items: list[Any], symbol: str | None) -> Grid:
+def _records(items: list[Any], symbol: str | None) -> Collection:
     records = [item for item in items if isinstance(item, dict)]
     if any(isinstance(value, dict) for value in records[0].values()):
         records = [_flat(record) for record in records]
     names = list(dict.fromkeys(chain.from_iterable(records)))
     require_at_most(MAX_COLUMNS, len(names), "columns")
     require_at_most(10 * MAX_ROWS, len(names) * len(records), "values")
-    return _grid(names, [[record.get(name) for record in records] for name in names], symbol)
+    return _collection(names, [[record.get(name) for record in records] for name in names], symbol)
 
 
-def _grid(names: Sequence[str], columns: Sequence[Sequence[Any]], symbol: str | None) -> Grid:
+def _collection(names: Sequence[str], columns: Sequence[Sequence[Any]], symbol: str | None) -> Collection:
     require_at_most(MAX_COLUMNS, len(columns), "columns")
-    require_at_most(MAX_ROWS, len(columns[0]), "rows")
-    frame = pl.DataFrame([_series(str(index), column) for index, column in enumerate(columns)])
-    return Grid.of(names, frame, symbol=symbol)
+    return Collection(tuple(names), columns, symbol)
+
+
+def _grid(alike: list[Collection]) -> Grid:
+    lengths = [len(each.columns[0]) for each in alike]
+    require_at_most(MAX_ROWS, sum(lengths), "rows")
+    pieces = zip(*(each.columns for each in alike), strict=True)
+    frame = pl.DataFrame([_series(str(at), list(chain(*column))) for at, column in enumerate(pieces)])
+    symbols = pl.Series([each.symbol for each in alike], dtype=pl.String)
+    return Grid.of(alike[0].names, frame, symbols.gather(np.repeat(np.arange(len(alike)), lengths)))
 
 
 def _series(name: str, values: Sequence[Any]) -> pl.Series:

@@ -5,11 +5,13 @@ whole process. A JSON parser holds the interpreter until it is done. Neither may
 """
 
 import gc
+import math
 import os
 import pickle
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -19,17 +21,18 @@ from barcast.service.files.unpack import allowance
 
 BASE_MEMORY = 2**29
 MEMORY_PER_BYTE = 6  # of the unpacked size that is allowed
-BASE_SECONDS = 30
-BYTES_PER_SECOND = 2**20
+BASE_SECONDS = 2  # of processor time
+BYTES_PER_SECOND = 2**17
+WALL_SECONDS = 60  # more, for a busy machine
 
 Result = TypeVar("Result")
 
 
 def call(function: Callable[..., Result], *arguments: Any, size: int) -> Result:
     """`function(*arguments)`, within limits that suit a file of `size` bytes."""
-    memory = BASE_MEMORY + MEMORY_PER_BYTE * allowance(size)
+    memory, seconds = BASE_MEMORY + MEMORY_PER_BYTE * allowance(size), BASE_SECONDS + size / BYTES_PER_SECOND
     with tempfile.TemporaryFile() as request, tempfile.TemporaryFile() as reply:
-        pickle.dump((function, arguments, memory), request, pickle.HIGHEST_PROTOCOL)
+        pickle.dump((function, arguments, memory, seconds), request, pickle.HIGHEST_PROTOCOL)
         request.seek(0)
         try:
             subprocess.run(
@@ -38,7 +41,7 @@ def call(function: Callable[..., Result], *arguments: Any, size: int) -> Result:
                 stdout=reply,
                 stderr=subprocess.DEVNULL,
                 env=os.environ | {"POLARS_MAX_THREADS": "2", "OPENBLAS_NUM_THREADS": "1"},  # each thread takes memory
-                timeout=BASE_SECONDS + size / BYTES_PER_SECOND,
+                timeout=WALL_SECONDS + seconds,
                 check=True,
             )
         except subprocess.SubprocessError as error:
@@ -55,12 +58,13 @@ def call(function: Callable[..., Result], *arguments: Any, size: int) -> Result:
 def answer() -> None:
     """The child's side of `call`."""
     gc.disable()  # it would walk a million parsed bars again and again
-    function, arguments, memory = pickle.load(sys.stdin.buffer)
+    function, arguments, memory, seconds = pickle.load(sys.stdin.buffer)
     if sys.platform == "linux":
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
+        resource.setrlimit(resource.RLIMIT_CPU, (math.ceil(time.process_time() + seconds),) * 2)
     try:
         result = function(*arguments)
     except BarcastError as error:

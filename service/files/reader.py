@@ -83,7 +83,8 @@ def _read_part(part: Part, options: ReadOptions) -> list[Table]:
         raise BarcastError(error.code, f"In {part.name[:200]}: {error}", error.status) from error
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         cause = " ".join(str(error).partition("\n\n")[0][:200].split())
-        raise unreadable(f"The file is damaged, is cut short or has a quote that is never closed: {cause}") from error
+        fault = "unpacks to too much" if part.data.startswith(columnar.MAGIC) else "has a quote that is never closed"
+        raise unreadable(f"The file is damaged, is cut short or {fault}: {cause}") from error
 
 
 def _grids(data: bytes) -> list[Grid]:

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from barcast.model.bars import BAR, PRICES
+from barcast.model.bars import BAR, PRICES, Bars
 from barcast.model.clock import Zone
 from barcast.model.errors import BarcastError
 from barcast.service.files import columns, numbers, times
@@ -19,6 +20,14 @@ from barcast.service.files.types import (
     Table,
     require_at_most,
 )
+
+MISSHAPEN, NO_TIME, GARBLED, SKIPPED_HOUR = range(1, 5)
+FAULTS = {
+    MISSHAPEN: "it does not have as many cells as the other rows",
+    NO_TIME: "{!r} is not a time",
+    GARBLED: "its volume is not a number",
+    SKIPPED_HOUR: "the clocks skipped this time in spring. Check timezone",
+}
 
 
 def tables(grid: Grid, options: ReadOptions, file_name: str) -> Iterator[Table]:
@@ -34,42 +43,37 @@ def tables(grid: Grid, options: ReadOptions, file_name: str) -> Iterator[Table]:
     def column(at: int | None) -> pl.Series | None:
         return None if at is None else cells[str(at)]
 
-    written = cells[str(layout.time)]
+    written, symbols = cells[str(layout.time)], grid.symbols if layout.symbol is None else column(layout.symbol)
     rows = times.parse(written, column(layout.clock), options.time_format, file_name).with_columns(
         line=pl.int_range(grid.first_line, grid.first_line + pl.len()),
         written=written,
         misshapen=cells["misshapen"],
-        symbol=pl.lit(column(layout.symbol)).cast(pl.String).str.strip_chars(' "').replace("", None).forward_fill(),
+        symbol=pl.lit(symbols).cast(pl.String).str.strip_chars(' "').replace("", None).forward_fill(),
         unfinished=pl.lit(column(layout.closed)).cast(pl.String).str.contains(r"(?i)^\s*(false|0)\s*$"),
     )
     if not rows["seconds"].count():
         raise times.unknown(" ".join(grid.sample[0, at] or "" for at in (layout.time, layout.clock) if at is not None))
     zone = Zone.named("UTC" if layout.is_utc else options.timezone)
     for label, values in layout.values.items():
-        given = {role: cells[str(at)] for role, at in values.items()}
-        read = _with_values(rows, given, grid, options)
+        read = _with_values(rows, {role: cells[str(at)] for role, at in values.items()}, grid, options)
         if layout.is_guessed and _is_backwards(read.head(SAMPLE_ROWS)):
             raise columns.unknown("The file has no header, and its first price looks like the close, not the open.")
         if len(layout.values) > 1:  # side by side, a symbol's cells are empty wherever only the others traded
-            read = read.filter("priced")
-        elif layout.symbol is not None and (symbols := read["symbol"].drop_nulls().n_unique()):
-            require_at_most(MAX_SYMBOLS, symbols, "symbols")
-            for (symbol,), group in read.partition_by("symbol", as_dict=True).items():
-                yield _table(symbol, group, zone)
-            continue
-        yield _table(label or grid.symbol, read, zone)
+            read = read.filter("priced").with_columns(symbol=pl.lit(label))
+        yield from _by_symbol(read, label, zone)
 
 
 def _with_values(rows: pl.DataFrame, given: dict[str, pl.Series], grid: Grid, options: ReadOptions) -> pl.DataFrame:
-    """The rows with their prices and volume, less those that have neither a time nor a price: blanks and notes."""
+    """The rows with their values and any fault, less those with neither a time nor a price: blanks and notes."""
     values = numbers.parse(given, grid, options.decimal)
-    garbled = pl.lit(False)
+    priced, garbled = pl.any_horizontal(pl.col(PRICES).is_not_null()), pl.lit(False)
     if "volume" in given and values["volume"].null_count() > given["volume"].null_count():
         garbled = pl.col("volume").is_null() & ~pl.lit(given["volume"]).cast(pl.String).str.contains(numbers.MISSING)
+    fault = pl.when("misshapen").then(MISSHAPEN).when(pl.col("seconds").is_null()).then(NO_TIME)
     return (
         rows.with_columns(volume=pl.lit(None, pl.Float64))
         .with_columns(**values)
-        .with_columns(garbled=garbled.fill_null(False), priced=pl.any_horizontal(pl.col(PRICES).is_not_null()))
+        .with_columns(priced=priced, fault=fault.when(garbled & priced).then(GARBLED).otherwise(0).cast(pl.Int8))
         .filter(pl.col("priced") | pl.col("seconds").is_not_null())
     )
 
@@ -77,46 +81,49 @@ def _with_values(rows: pl.DataFrame, given: dict[str, pl.Series], grid: Grid, op
 def _is_backwards(rows: pl.DataFrame) -> bool:
     """Whether bars close near the last open, far more than they open near the last close."""
     first, close = pl.col("open"), pl.col("close")
-    gaps = rows.sort("seconds").select((first - close.shift()).abs().median(), (close - first.shift()).abs().median())
-    forwards, backwards = gaps.fill_null(0).row(0)
+    gaps = (first - close.shift()).abs().median(), (close - first.shift()).abs().median()
+    forwards, backwards = rows.sort("symbol", "seconds").select(gaps).fill_null(0).row(0)
     return rows.height >= 20 and bool(forwards > 3 * backwards)
 
 
-def _table(symbol: str | None, rows: pl.DataFrame, zone: Zone) -> Table:
-    rows = rows.with_columns(utc=_in_utc(rows, zone))
-    bad = rows["utc"].is_null() | rows["misshapen"] | (rows["garbled"] & rows["priced"])
-    problems: tuple[str, ...] = ()
-    if unreadable := int(bad.sum()):
-        problems = tuple(map(_problem, rows.filter(bad).head(NAMED_PROBLEMS).iter_rows(named=True)))
-        rows = rows.filter(~bad)
+def _by_symbol(rows: pl.DataFrame, label: str | None, zone: Zone) -> Iterator[Table]:
+    """Each symbol's rows are a slice of shared arrays, so that thousands of symbols cost little more than one."""
+    counts = [(label, rows.height)]
+    if rows["symbol"].count():
+        groups = rows.with_row_index().group_by("symbol", maintain_order=True).agg("index")
+        require_at_most(MAX_SYMBOLS, groups.height, "symbols")
+        counts = list(zip(groups["symbol"], groups["index"].list.len(), strict=True))
+        rows = rows[groups["index"].explode(empty_as_null=False)] if groups.height > 1 else rows
     bars = np.empty(rows.height, BAR)
-    for field in ("time", *PRICES, "volume"):
-        bars[field] = rows["utc" if field == "time" else field].to_numpy()
-    unfinished = bool(rows["unfinished"].any() and rows["unfinished"][int(bars["time"].argmax())])
-    return Table(symbol, bars, rows["line"].to_numpy(), unfinished, unreadable, problems)
+    bars["time"] = rows["seconds"].fill_null(0).to_numpy()
+    for field in (*PRICES, "volume"):
+        bars[field] = rows[field].to_numpy()
+    faults, lines, written = rows["fault"].to_numpy(writable=True), rows["line"].to_numpy(), rows["written"]
+    local, unfinished = (rows[name].fill_null(False).to_numpy() for name in ("local", "unfinished"))
+
+    end = 0
+    for symbol, count in counts:
+        own, end = slice(end, end + count), end + count
+        if zone is not Zone.named("UTC"):
+            _to_utc(bars[own], faults[own], local[own], zone)
+        bad = own.start + np.flatnonzero(faults[own])
+        good = own.start + np.flatnonzero(faults[own] == 0) if len(bad) else own
+        problems = tuple(
+            f"Line {lines[at]}: {FAULTS[faults[at]].format(str(written[at] or '')[:40])}."
+            for at in bad[:NAMED_PROBLEMS].tolist()
+        )
+        is_running = unfinished[good].any() and unfinished[good][bars["time"][good].argmax()]
+        yield Table(symbol, bars[good], lines[good], bool(is_running), len(bad), problems)
 
 
-def _in_utc(rows: pl.DataFrame, zone: Zone) -> pl.Series:
-    """Null for a time that the clock skipped in spring, if it would take the place of a real one."""
-    if zone is Zone.named("UTC"):
-        return rows["seconds"]
-    local = (rows["local"] & rows["seconds"].is_not_null()).arg_true()
-    seconds = rows["seconds"].gather(local).to_numpy()
-    utc = zone.to_utc(seconds)
-    skipped = zone.to_local(utc) != seconds
+def _to_utc(bars: Bars, faults: NDArray[np.int8], local: NDArray[np.bool_], zone: Zone) -> None:
+    """A time that the clocks skipped in spring is a fault if it would take the place of a real one."""
+    rows = np.flatnonzero(local & (faults != NO_TIME))
+    shown = bars["time"][rows]
+    bars["time"][rows] = utc = zone.to_utc(shown)
+    skipped = zone.to_local(utc) != shown
     if skipped.any():
-        skipped[skipped] = np.isin(utc[skipped], utc[~skipped])
-    return rows["seconds"].clone().scatter(local, pl.Series(utc).set(pl.Series(skipped), None))
-
-
-def _problem(row: dict[str, object]) -> str:
-    if row["misshapen"]:
-        return f"Line {row['line']}: it does not have as many cells as the other rows."
-    if row["seconds"] is None:
-        return f"Line {row['line']}: {str(row['written'] or '')[:40]!r} is not a time."
-    if row["utc"] is None:
-        return f"Line {row['line']}: the clocks skipped this time in spring. Check timezone."
-    return f"Line {row['line']}: its volume is not a number."
+        faults[rows[skipped][np.isin(utc[skipped], utc[~skipped])]] = SKIPPED_HOUR
 
 
 def check(table: Table) -> None:

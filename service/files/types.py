@@ -58,18 +58,16 @@ class Grid:
     sample: pl.DataFrame  # the first rows, as text
     rows: int
     labels: Sequence[Sequence[str]] = ()  # the header's other rows, which may name each column's symbol
-    symbol: str | None = None
+    symbols: pl.Series | None = None  # each row's, where they are given outside the table
     first_line: int = 1
     separator: str = ""
     misshapen: pl.Expr | None = None  # the rows whose cells are not under their headings
 
     @staticmethod
-    def of(
-        names: Sequence[str], frame: pl.DataFrame, labels: Sequence[Sequence[str]] = (), symbol: str | None = None
-    ) -> "Grid":
+    def of(names: Sequence[str], frame: pl.DataFrame, symbols: pl.Series | None = None) -> "Grid":
         """A grid of typed columns."""
         frame = frame.rename({name: str(index) for index, name in enumerate(frame.columns)})
-        return Grid(names, frame.lazy(), frame.head(SAMPLE_ROWS).cast(pl.String), frame.height, labels, symbol)
+        return Grid(names, frame.lazy(), frame.head(SAMPLE_ROWS).cast(pl.String), frame.height, symbols=symbols)
 
 
 def on_all_cores(column: pl.Series, expression: pl.Expr) -> pl.Series:

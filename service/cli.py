@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import sys
 from typing import Any
 
 import click
@@ -28,6 +29,11 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except (BarcastError, OSError) as error:
             raise click.ClickException(str(error)) from error
+        except Exception as error:
+            device = sys.modules.get("barcast.kernels.device")  # not imported here: most commands need no OpenCL
+            if device and isinstance(error, device.DEVICE_ERRORS):
+                raise click.ClickException(str(error)) from error
+            raise
 
 
 @click.group(cls=Commands, context_settings={"show_default": True, "max_content_width": 120})

@@ -249,6 +249,7 @@ class Engine:
         self._run_batch()  # at once, before more warming can evict them
 
     async def _warm_busy(self, roster: Roster) -> None:
+        await self.bulk.run(self.rebuilder.rehearse, roster.snapshot)
         now, entries = time.time(), await self.bulk.run(self.streams.entries)
         entries.sort(key=lambda entry: -entry.touched)
         busy = [entry.name for entry in entries if entry.bars and now - entry.touched < max(3600, 3 * entry.name[1])]

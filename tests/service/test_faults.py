@@ -99,6 +99,14 @@ def test_a_device_error_fails_readiness_and_is_recovered_from(serve, tmp_path):
     assert_same(reply["forecast"], offline(BARS[:601])[-1])
 
 
+def test_a_missing_device_is_a_plain_error(tmp_path):
+    with (
+        pytest.raises(AssertionError, match=r"exited:\nError: No OpenCL device matches"),
+        Server(tmp_path, "--device=abacus"),
+    ):
+        pass
+
+
 def test_a_second_server_on_the_folder_is_refused(server):
     with pytest.raises(AssertionError, match="Another barcast is using"), Server(server.folder):
         pass

@@ -20,6 +20,11 @@ def frame(forecasts: Forecasts, clock: Zone | None = None) -> pl.DataFrame:
     )
 
 
+def as_text(name: pl.Expr) -> pl.Expr:
+    """A user's text for a CSV. A spreadsheet would run one that starts like a formula, but not after an apostrophe."""
+    return name.str.replace(r"^(\s*[=+@-])", "'${1}")
+
+
 def columns(forecasts: Forecasts) -> dict[str, np.ndarray[Any, Any]]:
     """Every column after `time`. The stop and the target are NaN where the signal opens nothing."""
     rows, orders = forecasts["row"], signal.orders(forecasts)

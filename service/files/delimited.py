@@ -12,6 +12,7 @@ from barcast.service.files.types import MAX_COLUMNS, MAX_ROWS, SAMPLE_ROWS, Grid
 
 SEPARATORS = "\t;|, "  # a decimal comma makes commas common in a file of any of the first three
 HEAD_BYTES = 2**20
+BODY_ROWS = 50
 LEAST_CELLS, LEAST_NUMBERS = 5, 4
 NUMERIC = re.compile(r"[^\d]{0,4}\d[\d\s.,'/:eE+-]*[^\d]{0,4}")
 DATED = re.compile(r"\d{4}|\d[-./]\w+[-./]\d")
@@ -28,7 +29,7 @@ def grid(text: bytes) -> Grid:
     separator = _separator(lines)
     rows = [_split(line, separator) for line in lines]
     header, start = _header_and_start(rows)
-    body = [row for row in rows[start:] if _is_data(row)]
+    body = list(islice(filter(_is_data, rows[start:]), BODY_ROWS))
     if not body:
         raise unreadable("The file holds no bars. A bar is a row with a time, an open, a high, a low and a close.")
     width = Counter(map(len, body)).most_common(1)[0][0]
@@ -82,8 +83,9 @@ def _split(line: str, separator: str) -> Row:
 
 def _separator(lines: list[str]) -> str:
     """The first separator that cuts about as many lines into rows of bars as any other does."""
+    some = lines[:15] + lines[15::15]
     counts = {
-        separator: sum(_is_data(_split(line, separator)[:50]) for line in lines[:60] + lines[60::20])
+        separator: sum(_is_data(_split(line, separator)[:50]) for line in some if separator in line)
         for separator in SEPARATORS
     }
     if not any(counts.values()):

@@ -11,7 +11,7 @@ import polars as pl
 
 from barcast.model.clock import Zone
 from barcast.model.errors import BarcastError
-from barcast.service.files import columnar, delimited, documents, isolation, tables, unpack
+from barcast.service.files import columnar, delimited, documents, isolation, standard, tables, unpack
 from barcast.service.files.types import (
     MAX_ROWS,
     NAMED_PROBLEMS,
@@ -75,6 +75,8 @@ def _read_parts(parts: list[Part], options: ReadOptions) -> list[Table]:
 
 
 def _read_part(part: Part, options: ReadOptions) -> list[Table]:
+    if plain := standard.table(part.data, options):
+        return [plain]
     try:
         return [table for grid in _grids(part.data) for table in tables.tables(grid, options, part.name)]
     except BarcastError as error:

@@ -23,7 +23,7 @@ ADVICE = (
     f"{', '.join(EPOCH_UNITS)} for an epoch; or {SERIAL} for a spreadsheet's serial numbers."
 )
 
-_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ])\d\d:\d\d:\d\d(Z?|\+00:00)")
+ISO = re.compile(r"\d{4}-\d\d-\d\d([T ])\d\d:\d\d:\d\d(Z?|\+00:00)")
 _NUMBER = r"^\s*-?[0-9]+([.,][0-9]*)?([eE]\+?[0-9]+)?\s*$"
 _DATE = r"[0-9]{1,4}[^0-9:]{1,12}[0-9]{1,2}[^0-9:]{1,3}[0-9]|\p{L}{3}.{0,8}[0-9]{2,4}|[0-9]{8}"
 # A time of day with no colon: `20180101 170000`, `2020-09-19 07-AM`.
@@ -85,7 +85,7 @@ def parse(column: pl.Series, clock: pl.Series | None, time_format: str | None, f
         text = text.str.strip_suffix(".0")
     clock = None if clock is None else clock.cast(pl.String)
     pattern = time_format if "%" in (time_format or "") else None
-    if clock is None and not pattern and (iso := _ISO.fullmatch(sample[0] if len(sample) else "")):
+    if clock is None and not pattern and (iso := ISO.fullmatch(sample[0] if len(sample) else "")):
         quick = _from_pattern(text, f"%Y-%m-%d{iso[1]}%H:%M:%S{iso[2]}")  # the commonest spelling
         if quick["seconds"].count() == text.count():
             return quick

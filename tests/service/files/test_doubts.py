@@ -15,7 +15,7 @@ from barcast.model.bars import iso
 from barcast.model.errors import BarcastError
 from barcast.model.simulate import simulate
 from barcast.service import files
-from barcast.service.files import isolation
+from barcast.service.files import isolation, standard
 from tests.service.files.test_layouts import (
     DAYS,
     JSONS,
@@ -247,6 +247,23 @@ def test_prices_come_back_exactly_as_written(values, separator, comma):
     lines = [separator.join([str(1_700_000_000 + 60 * at), *[cell] * 5]) for at, cell in enumerate(cells)]
     bars = read("\n".join([STANDARD.replace(",", separator), *lines]))[0].bars
     assert bars["close"].tolist() == bars["volume"].tolist() == [0.5, *values]
+
+
+@settings(max_examples=100)
+@given(
+    st.sampled_from(["{t:%Y-%m-%dT%H:%M:%SZ}", "{t}", "{t}+00:00", "{e}", "{e}000"]),
+    st.sampled_from(["UTC", "Asia/Tokyo"]),
+    st.integers(75, 200),
+    st.integers(0, 3),
+    st.sampled_from(["", "0", "9", ",", "\n", "\r\n", " ", '"', "-", "e", "."]),
+)
+def test_the_shortcut_for_standard_files_agrees_with_the_general_steps(time, timezone, at, length, piece):
+    whole = text(STANDARD, f"{time},{OHLCV}", DAYS)
+    for content in (whole, whole[:at] + piece + whole[at + length :], whole[:at]):
+        if quick := standard.table(content.encode(), files.ReadOptions(timezone)):
+            [general] = read(content.replace("time", "t"), timezone=timezone)
+            assert (quick.bars.tobytes(), quick.lines.tolist()) == (general.bars.tobytes(), general.lines.tolist())
+    assert standard.table(whole.encode(), files.ReadOptions())
 
 
 SEEDS = [text(*layout).encode() for layout in TEXTS.values()] + [content.encode() for content in JSONS.values()]

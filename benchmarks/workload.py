@@ -1,0 +1,34 @@
+"""What barcast and its peers have in common in the speed benchmark."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from barcast.kernels.shape import Shape
+
+Places: TypeAlias = NDArray[np.int32]
+
+INPUTS, OUTPUTS = 32, 27
+SHAPES = {
+    "default": Shape(inputs=INPUTS, outputs=OUTPUTS),
+    "book": Shape(window=20, key_size=4, heads=8, units=40, inputs=INPUTS, outputs=OUTPUTS),
+    "large": Shape(layers=6, window=256, key_size=32, heads=8, units=256, inputs=INPUTS, outputs=OUTPUTS),
+}
+COLUMNS = [(output // 9, (output % 9 + 0.5) / 9, 1.0) for output in range(OUTPUTS)]
+"""Nine quantiles of each of three targets."""
+RATE = 4e-4
+
+BLOCK, CHUNK = 32, 4000
+"""The rows that a peer's banded attention takes together, and that its history pass takes in one call."""
+
+
+def ring_ages(shape: Shape) -> NDArray[np.int64]:
+    """[newest position, ring position]"""
+    return (np.arange(shape.units)[:, None] - np.arange(shape.units)) % shape.units
+
+
+def band_ages(shape: Shape) -> NDArray[np.int64]:
+    """[row of a block, row of the block or of the `units` before it]. Out of the window, the age is `units`."""
+    ages = np.arange(BLOCK)[:, None] + shape.units - np.arange(shape.units + BLOCK)
+    return np.where((ages >= 0) & (ages < shape.units), ages, shape.units)

@@ -15,7 +15,7 @@
 #define VALUES (2 * INNER)
 #define X (3 * INNER)
 
-// A dense layer's weights are inputs by outputs, in panels; the bias is one more row.
+// A dense layer's weights are inputs by outputs, in panels; the bias is one more row, the first.
 typedef struct {
     int offset, mirror, inputs, outputs;
 } Dense;
@@ -25,10 +25,12 @@ INLINE Dense dense_at(int layer, int offset, int mirror, int inputs, int outputs
     return dense;
 }
 
-INLINE Matrix weights_of(Floats weights, Dense dense) { return by_panels(weights + dense.offset, dense.inputs + 1); }
+INLINE Matrix weights_of(Floats weights, Dense dense) {
+    return by_panels(weights + dense.offset + PANEL, dense.inputs + 1);
+}
 
 INLINE Matrix bias_of(Floats weights, Dense dense) {
-    Matrix bias = by_panels(weights + dense.offset + dense.inputs * PANEL, dense.inputs + 1);
+    Matrix bias = by_panels(weights + dense.offset, dense.inputs + 1);
     bias.down = 0;
     return bias;
 }

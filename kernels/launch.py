@@ -5,7 +5,8 @@ Nothing here is thread-safe. A queue, and all that it made, belongs to one threa
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -117,6 +118,11 @@ class Kernel:
     def launch(self, groups: int, group_size: int = 1) -> None:
         """Start `groups` work-groups, and do not wait. Keep `group_size` fixed: PoCL compiles anew for each."""
         cl.enqueue_nd_range_kernel(self._queue.commands, self._kernel, (groups * group_size,), (group_size,))
+
+    def launcher(self, groups: int, group_size: int = 1) -> Callable[[], object]:
+        """`launch` with its sizes fixed, for a path on which a Python call counts."""
+        sizes = (groups * group_size,), (group_size,)
+        return partial(cl.enqueue_nd_range_kernel, self._queue.commands, self._kernel, *sizes)
 
     def launch_wide(self, groups: int, group_size: int = 1) -> None:
         """As `launch`, for work that is worth waking every core for, even on a live queue."""

@@ -143,8 +143,8 @@ class Layout:
             return start + table[:, BLOCK:-BLOCK]
         dense = self._dense[part]
         if name.endswith(".bias"):
-            return start + self._cells(np.array(dense.inputs, np.int32), dense.columns, dense.inputs + 1)
-        return start + self._cells(dense.rows, dense.columns[:, None], dense.inputs + 1)
+            return start + self._cells(np.array(0, np.int32), dense.columns, dense.inputs + 1)
+        return start + self._cells(dense.rows + 1, dense.columns[:, None], dense.inputs + 1)
 
     def mirrors(self) -> Indices:
         """For each cell of the weights, where its mirror lies. One with none is its own."""

@@ -2,8 +2,8 @@
 //
 // A slot of `rings` holds, for each layer, the keys and then the values:
 //
-//     keys      [row / LINE][INNER][row % LINE]       turned, so that a vector holds several rows' scores
-//     values    [row][INNER]
+//     keys      [head][row / LINE][KEY][row % LINE]       turned, so that a vector holds several rows' scores
+//     values    [head][row][KEY]
 //
 // The rows run backwards, so that age rises with the row: position p is row UNITS - 1 - p.
 
@@ -17,7 +17,12 @@ INLINE Floats ring_of(Floats rings, int2 place, int layer) { return rings + ((si
 
 INLINE int newest_row(int2 place) { return UNITS - 1 - (uint)place.y % UNITS; }
 
-INLINE int key_offset(uint row) { return row / LINE * INNER * LINE + row % LINE; }
+// `column` runs over all heads.
+INLINE int key_offset(uint row, uint column) {
+    return column / KEY * KEY_ROWS * KEY + (row / LINE * KEY + column % KEY) * LINE + row % LINE;
+}
+
+INLINE int value_offset(uint row, uint column) { return RING_KEYS + (column / KEY * UNITS + row) * KEY + column % KEY; }
 
 INLINE void empty_new_slots(Floats rings, Places places, int streams) {
     for (int stream = 0; stream < streams; stream++)
@@ -31,9 +36,10 @@ INLINE void remember(Floats rings, Places places, int layer, Floats tape, int st
     EACH(stream, streams, c, INNER, LANES) {
         Floats ring = ring_of(rings, places[stream], layer), own = tape + stream * TAPE_STRIDE + c;
         const int row = newest_row(places[stream]);
+        Floats key = ring + key_offset(row, c);
 #pragma unroll
-        for (int lane = 0; lane < LANES; lane++) ring[key_offset(row) + (c + lane) * LINE] = own[KEYS + lane];
-        store(ring + RING_KEYS + row * INNER + c, load(own + VALUES));
+        for (int lane = 0; lane < LANES; lane++) key[lane * LINE] = own[KEYS + lane];
+        store(ring + value_offset(row, c), load(own + VALUES));
     }
     SYNC;
 }
@@ -50,13 +56,14 @@ INLINE void score_rows(Crew crew, Floats scores, Floats bias, Floats rings, Plac
     EACH(item, streams * HEADS, row, KEY_ROWS, SCORE_VECTORS * LANES) {
         const int stream = item / HEADS, head = item % HEADS, newest = newest_row(places[stream]);
         Floats query = tape + stream * TAPE_STRIDE + head * KEY;
-        Floats keys = ring_of(rings, places[stream], layer) + key_offset(row) + head * KEY * LINE;
+        Floats keys = ring_of(rings, places[stream], layer) + key_offset(row, head * KEY);
         vec sums[SCORE_VECTORS] = {0.0f};
         Floats errand = next_errand(crew, KEY, query);
         for (int k = 0; k < KEY; k++) {
             fetch(errand, k);
 #pragma unroll
-            for (int i = 0; i < SCORE_VECTORS; i++) sums[i] += query[k] * load(keys + key_offset(i * LANES) + k * LINE);
+            for (int i = 0; i < SCORE_VECTORS; i++)
+                sums[i] += query[k] * load(keys + key_offset(i * LANES, 0) + k * LINE);
         }
 #pragma unroll
         for (int i = 0; i < SCORE_VECTORS; i++) {
@@ -86,15 +93,16 @@ INLINE void softmax_rows(Crew crew, Floats scores, int items) {
 
 INLINE void mix_values(Crew crew, Floats attended, Floats shares, Floats rings, Places places, int layer, int streams) {
     EACH(stream, streams, c, INNER, MIX_VECTORS * LANES) {
-        Floats values = ring_of(rings, places[stream], layer) + RING_KEYS + c;
-        Floats share = shares + stream * HEADS * KEY_ROWS;
+        Floats ring = ring_of(rings, places[stream], layer), share = shares + stream * HEADS * KEY_ROWS;
         vec sums[MIX_VECTORS] = {0.0f};
         Floats errand = next_errand(crew, UNITS, share);
         for (int row = 0; row < UNITS; row++) {
             fetch(errand, row);
 #pragma unroll
-            for (int i = 0; i < MIX_VECTORS; i++)
-                sums[i] += share[(c + i * LANES) / KEY * KEY_ROWS + row] * load(values + row * INNER + i * LANES);
+            for (int i = 0; i < MIX_VECTORS; i++) {
+                const uint column = c + i * LANES;
+                sums[i] += share[column / KEY * KEY_ROWS + row] * load(ring + value_offset(0, column) + row * KEY);
+            }
         }
 #pragma unroll
         for (int i = 0; i < MIX_VECTORS; i++) store(attended + stream * INNER_STRIDE + c + i * LANES, sums[i]);

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from barcast.kernels.launch import Buffer, Queue, Shared
 from barcast.kernels.layout import LINE, Layout, Tuning, padded_key, round_up
 from barcast.kernels.shape import Floats, Shape, Weights
 
-CPU_TILE, GPU_TILE = 6, 8
+CPU_TILE, GPU_TILE = 12, 8
 """Streams that share one pass over the weights."""
 WORTH_A_CORE = 3_000_000
 """Bytes of weights and rings that a CPU reads in about the time that waking another core takes."""
@@ -22,7 +23,7 @@ class _Staged:
     places: Shared
     inputs: Shared
     outputs: Shared
-    slots: NDArray[np.uint32]
+    slots: memoryview
     """Unsigned, so that a negative slot is too large."""
 
 
@@ -51,7 +52,7 @@ class Stepper:
         self._kernel = queue.kernel(layout.source(constants, "step"), "step_streams")
         records = queue.buffer(4 * self._most_crews * constants["RECORD_SIZE"])
         self._kernel.bind(queue.upload(layout.pack(weights)), self._rings, records)
-        self._streams = self._crews = -1
+        self._size(0)
         self._staged: _Staged | None = None
         self._compile()
 
@@ -74,26 +75,33 @@ class Stepper:
     def launch(self, streams: int) -> None:
         """Step the first `streams` rows of the bound buffers. Does not wait."""
         if streams != self._streams:
-            self._kernel.bind(streams, first=6)
-            self._streams, self._crews = streams, min(max(1, streams // self._crew_streams), self._most_crews)
-        if self._crews == 1:
-            self._kernel.launch(1, self._layout.tuning.group)
-        else:
-            self._kernel.launch_wide(self._crews, self._layout.tuning.group)
+            self._size(streams)
+            self._staged = None
+        self._launch()
+
+    def _size(self, streams: int) -> None:
+        kernel, group = self._kernel.bind(streams, first=6), self._layout.tuning.group
+        crews = min(streams // self._crew_streams, self._most_crews)
+        self._launch = partial(kernel.launch_wide, crews, group) if crews > 1 else kernel.launcher(1, group)
+        self._streams = streams
 
     def step(self, places: NDArray[np.integer[Any]], inputs: Floats) -> Floats:
         """The same from host arrays, through buffers of its own that replace any bound ones."""
         staged = self._staged
-        if staged is None or len(staged.slots) != len(places):
+        if staged is None or self._streams != len(places):
             staged = self._stage(len(places))
         staged.places.array[...] = places
         staged.inputs.array[...] = inputs
-        if max(staged.slots.tolist(), default=0) >= self._capacity:
-            raise IndexError(f"slots run from 0 to {self._capacity - 1}")
-        staged.places.send()
-        staged.inputs.send()
-        self.launch(len(places))
-        staged.outputs.fetch()
+        for slot in staged.slots:
+            if slot >= self._capacity:
+                raise IndexError(f"slots run from 0 to {self._capacity - 1}")
+        if self._queue.device.shares_memory:
+            self._launch()
+        else:
+            staged.places.send()
+            staged.inputs.send()
+            self._launch()
+            staged.outputs.fetch()
         self._queue.finish()
         return staged.outputs.array.copy()
 
@@ -102,7 +110,8 @@ class Stepper:
         inputs = self._queue.shared((streams, self._layout.taken), np.float32)
         outputs = self._queue.shared((streams, self._layout.delivered), np.float32)
         self.bind(places.buffer, inputs.buffer, outputs.buffer)
-        self._staged = _Staged(places, inputs, outputs, places.array.view(np.uint32)[:, 0])
+        self._size(streams)
+        self._staged = _Staged(places, inputs, outputs, places.array.view(np.uint32)[:, 0].data)
         return self._staged
 
     def stacks(self, slot: int) -> Floats:
@@ -127,17 +136,18 @@ class Stepper:
         self.put(slot, np.zeros(self._shape.stacks, np.float32))
 
     def close(self) -> None:
-        """Give the device's memory back now. Nothing else may be called afterwards."""
+        """Give the device's memory back now. Only `close` may be called afterwards."""
         self._queue.finish()
-        vars(self).pop("_kernel", None)
-        vars(self).pop("_rings", None)
+        for holder in ("_kernel", "_launch", "_rings"):
+            vars(self).pop(holder, None)
 
     def _parts(self, rings: Floats) -> tuple[Floats, Floats]:
         """Views of a slot: keys [layer][row / LINE][row % LINE][head][key], and values [layer][row][head][key]."""
         shape, key = self._shape, self._layout.key
-        layers = rings.reshape(shape.layers, -1, shape.heads, key)
-        keys = layers[:, : -shape.units].reshape(shape.layers, -1, shape.heads, key, LINE).transpose(0, 1, 4, 2, 3)
-        return keys[..., : shape.key_size], layers[:, -shape.units :, :, : shape.key_size]
+        keys, values = np.split(rings.reshape(shape.layers, -1), [-shape.units * self._layout.inner], axis=1)
+        keys = keys.reshape(shape.layers, shape.heads, -1, key, LINE).transpose(0, 2, 4, 1, 3)
+        values = values.reshape(shape.layers, shape.heads, -1, key).transpose(0, 2, 1, 3)
+        return keys[..., : shape.key_size], values[..., : shape.key_size]
 
     def _offset(self, slot: int) -> int:
         if not 0 <= slot < self._capacity:

@@ -2,8 +2,8 @@
 
     python -m benchmarks.quality FOLDER [--snapshot FILE] [--peers LOSSES.json] [--json OUT.json]
 
-Of a series of n bars, the forecasts made at rows int(0.7 n) up to n - 16 are scored, by their mean pinball loss at seven
-levels. A score is the geometric mean, over series and horizons, of the loss over GARCH's. Lower is better.
+Of a series of n bars, the forecasts made at rows int(0.7 n) up to n - 16 are scored, by their mean pinball loss at
+seven levels. A score is the geometric mean, over series and horizons, of the loss over GARCH's. Lower is better.
 """
 
 import json

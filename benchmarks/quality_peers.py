@@ -1,4 +1,4 @@
-"""The standard forecasters that barcast is scored beside. Each is fitted to one series, on the bars before the scored ones.
+"""The standard forecasters that barcast is scored beside. Each is fitted to one series, on its earlier bars.
 
 Seasonal HAR and LightGBM are given barcast's own features, so any gap that is left is down to the model alone.
 """

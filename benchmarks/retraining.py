@@ -1,6 +1,6 @@
 """What a default fine-tune finds, what it does not pretend to find, and how long it takes. All bars are simulated.
 
-    python -m benchmarks.retraining [planted] [time] [noise] [--seeds 20]
+python -m benchmarks.retraining [planted] [time] [noise] [--seeds 20]
 """
 
 import time

@@ -13,9 +13,9 @@
 #define QUARTERS (WEEK / QUARTER)
 #define OPEN_ABOVE 128
 
-enum { ORDINARY, PAYROLLS, US_HOLIDAY, YEAR_END, FED_WEEK, DAY_KINDS };
+enum { ORDINARY, PAYROLLS, US_HOLIDAY, YEAR_END, FED_MEETING, DAY_KINDS };
 
-// An instant: days since Monday, 1 January of the year 1, and seconds after that day's start, which may run past its end.
+// An instant: days since Monday, 1 January of the year 1, and seconds after that day's start, without limit.
 typedef struct {
     int day, second;
 } Moment;
@@ -30,7 +30,7 @@ typedef struct {
 } Sessions;
 
 static Moment moment_of(long time) {
-    // Any time is brought into a 400-year cycle, after which dates and weekdays repeat. A week's lead keeps days positive.
+    // Any time is brought into a 400-year cycle, after which dates and weekdays repeat.
     const long cycle = 146097L * DAY;
     ulong since = (ulong)((time + 719162L * DAY) % cycle + cycle);
     return (Moment){(int)(since / DAY), (int)(since % DAY)};
@@ -57,11 +57,12 @@ static int lead_of(int4 leads, int clock) { return clock == NEW_YORK ? leads.y :
 // Days that recur by rule. A stream learns for itself whether they matter to it.
 static int kind_of(Date date) {
     int month = date.month, day = date.day, week = (day - 1) / 7;
-    bool monday_off = date.weekday == 0 && ((month <= 2 && week == 2) || (month == 5 && day >= 25) || (month == 9 && !week));
+    bool long_weekend = (month <= 2 && week == 2) || (month == 5 && day >= 25) || (month == 9 && week == 0);
+    bool thanksgiving = month == 11 && date.weekday == 3 && week == 3;
     if ((month == 12 && day >= 24) || (month == 1 && day == 1)) return YEAR_END;
-    if (monday_off || (month == 7 && day == 4) || (month == 11 && date.weekday == 3 && week == 3)) return US_HOLIDAY;
+    if ((long_weekend && date.weekday == 0) || (month == 7 && day == 4) || thanksgiving) return US_HOLIDAY;
     if (date.weekday == 4 && (month == 1 ? day >= 4 && day <= 10 : day <= 7)) return PAYROLLS;
-    if (date.weekday == 2 && (month % 3 == 0 ? day >= 14 && day <= 20 : month % 3 == 1 && day >= 26)) return FED_WEEK;
+    if (date.weekday == 2 && (month % 3 == 0 ? day >= 14 && day <= 20 : month % 3 == 1 && day >= 26)) return FED_MEETING;
     return ORDINARY;
 }
 
@@ -75,7 +76,9 @@ static int own_clock(__global const Sessions *sessions) {
 // A slot is as long as a bar, within limits. Bars longer than a day have no sessions.
 static uint slot_length(int timeframe) { return clamp(timeframe, QUARTER, DAY); }
 static uint week_slots(uint length) { return (WEEK + length - 1) / length; }
-static uint week_slot(Moment at, int lead, uint length) { return (uint)(at.day % 7 * DAY + at.second + lead) % WEEK / length; }
+static uint week_slot(Moment at, int lead, uint length) {
+    return (uint)(at.day % 7 * DAY + at.second + lead) % WEEK / length;
+}
 
 // A slot that has not come round yet is taken to be like the day before.
 static uchar usually(__global const uchar *traded, uint slot, uint length) {

@@ -7,6 +7,7 @@ from barcast.model.forecast import HORIZONS, LEVELS, Rows
 from barcast.model.outcomes import Blocks, Ratio
 
 DOUBT = 2.0  # an edge keeps the share that is left after this many standard errors
+DENSITY = 1.8  # of returns with unit variance, summed over the quantiles
 PRIOR_CENTRE, PRIOR_ERROR = 0.5, 0.5
 
 
@@ -22,7 +23,9 @@ def calibrate(rows: Rows, returns: Floats, blocks: Blocks) -> dict[str, list[flo
     for horizon in range(len(HORIZONS)):
         outcome = returns[:, horizon] * baseline[:, horizon] / volatility[:, horizon]
         median = rows["returns"][:, horizon, len(LEVELS) // 2] / volatility[:, horizon]
-        centres.append(_likeliest(_slope(blocks, median, outcome)))
+        # Where the pinball loss would put the centre: one Newton step, from the quantiles that the return fell under.
+        under = outcome[:, None] * volatility[:, horizon, None] < rows["returns"][:, horizon]
+        centres.append(_likeliest(_slope(blocks, median, median + (sum(LEVELS) - under.sum(axis=1)) / DENSITY)))
 
         # A shorter horizon's mean is part of this one's, and is often the only part that holds up.
         means = rows["edge_bps"][:, : horizon + 1].T / (1e4 * volatility[:, horizon])

@@ -17,6 +17,10 @@ HELD_SHARE = 0.15  # of each stream for stopping early, and as much again for th
 MOST_HELD_BARS, FEWEST_HELD_BARS = 150_000, 75  # of all streams together, and of each
 MOST_BARS = 4_000_000  # about 1 GB of features; past it, the longest streams give only their newest bars
 EVENNESS = 0.7  # a stream counts for its length to this power, so that long ones do not swamp short ones
+# Features that barely change within a stream could name it, and let the network recite its history. Noise blurs them.
+_SLOW = "level_2048 level_8192 body_1024 few_bars few_days unchanged_128 autocorrelation drift_fit run_4 run_16 tails"
+BLUR = dict.fromkeys([*_SLOW.split(), "fickleness"], 0.15)
+BLUR |= {"leverage": 0.4, "skew": 0.6, "trend_1000": 0.6, "timeframe": 1.0}
 _EACH = len(HORIZONS)
 
 
@@ -93,6 +97,7 @@ class Batches:
         self._length = min(max(256, 4 * shape.units), int(lengths.max()))
         self._size = max(2, bars_each // self._length)
         self._mirror = features.MIRROR[: shape.inputs]
+        self._blur = np.array([BLUR.get(name, 0) for name in features.NAMES[: shape.inputs]], np.float32)
 
     def draw(self) -> tuple[Floats, Floats]:
         """Inputs and targets, by run and bar."""
@@ -104,6 +109,7 @@ class Batches:
             start = self._random.integers(len(stream.targets) - length + 1)
             inputs[row, :length] = stream.features[start : start + length]
             targets[row, :length] = stream.targets[start : start + length]
+        inputs += self._blur * self._random.standard_normal((self._size, 1, len(self._blur)), np.float32)
         inputs[::2] *= self._mirror
         targets[::2, :, :_EACH] *= -1
         return inputs, targets

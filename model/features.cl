@@ -1,7 +1,7 @@
 // A bar's features, written once for live bars, history and training. features.py names them.
 //
-// A bar's size is modelled as level x season. The levels are running means at several speeds. The season is a product of
-// factors that the stream learns for itself, one from each of several calendars, and it is walked 16 bars ahead.
+// A bar's size is modelled as level x season. The levels are running means at several speeds. The season is a product
+// of factors that the stream learns for itself, one from each of several calendars, and it is walked 16 bars ahead.
 //
 //     observe   reads the state and one bar, and changes nothing, so the newest bar can be revised
 //     describe  writes that bar's features
@@ -9,53 +9,13 @@
 
 #define AHEAD 16
 #define BLOCKS ((FEATURES + 15) / 16)
-#define JUMP_PERCENT 0.2f  // a jump's gap passes this log distance, and JUMP_LEVELS times the level
+#define JUMP_GAP 0.2f  // a jump's gap passes this log distance, and JUMP_LEVELS times the level
 #define JUMP_LEVELS 8.0f
 #define MOST 5.0f  // no bar counts for more than this many times the level
 #define LEAST_LEVEL 1e-8f
 #define MOST_LEVEL 1.0f
 #define SHORT_BREAK (3 * HOUR)  // the gap over a break has its own running size: one for nights, one for weekends
 #define LONG_BREAK (40 * HOUR)
-
-#ifndef P_GAIN
-#define P_GAIN 0.4f
-#endif
-#ifndef P_PRIOR
-#define P_PRIOR 3.0f
-#endif
-#ifndef P_DAY
-#define P_DAY 0.006f
-#endif
-#ifndef P_SEASON
-#define P_SEASON 0.003f
-#endif
-#ifndef P_WEEK
-#define P_WEEK 0.008f
-#endif
-#ifndef P_WEEKPRIOR
-#define P_WEEKPRIOR 10.0f
-#endif
-#ifndef P_KIND
-#define P_KIND 0.04f
-#endif
-#ifndef P_KINDPRIOR
-#define P_KINDPRIOR 5.0f
-#endif
-#ifndef P_RECENT
-#define P_RECENT 0.12f
-#endif
-#ifndef P_CLIP
-#define P_CLIP 3.0f
-#endif
-#ifndef P_RANGE
-#define P_RANGE 0.85f
-#endif
-#ifndef P_DRIFT
-#define P_DRIFT 0.002f
-#endif
-#ifndef P_POWER
-#define P_POWER 0.7f
-#endif
 
 enum { BY_DAY, BY_SUMMER, BY_WEEK, BY_KIND, BY_MINUTE, CALENDARS };
 #define DAY_CELLS 96
@@ -78,22 +38,26 @@ typedef struct {
     float4 fast, slow;     // levels with half-lives 1, 3, 10 and 32 (the level), then 128, 512, 2048 and 8192
     float4 body;           // the same of the absolute return, at 4, 16, 128 and 1024
     float4 trend;          // running sums of standardised returns, each with unit variance on a random walk
-    float4 habit;          // how far returns run over 4 and 16 bars, the weight of their tails, and how fickle sizes are
+    float4 habit;          // how far returns run over 4 and 16 bars, their tails' weight, and how fickle sizes are
     float4 volume;         // the running log volume at two speeds, its recent surprise, and the share of bars with one
     float4 breaks;         // the gap over a short and a long break, in levels, and how many there were of each
     uint4 slots;           // the week's slot on each clock
-    float2 unchanged;
-    float last, autocorrelation, leverage, bias, skew, spare;
+    float2 unchanged;      // the share of closes that did not change, at two speeds
+    float2 channel;        // from the close up to a fading high, and down to a fading low
+    float last, autocorrelation, leverage, skew, downside;
+    float tick;            // about the smallest step that the price takes
+    float drift_fit;       // how far the drift by time of day has come true
+    float bias;            // the mean surprise, which belongs to no season
 } Running;
 
 typedef struct {
     Running running;
-    float4 daily[DAY_CELLS];     // by the time of day: recent surprise, drift, the body's share, and log volume
+    float4 daily[DAY_CELLS];      // by the time of day: recent surprise, drift, the body's share, and log volume
     float2 factors[NO_CELL + 2];  // a log factor of the season, and how many bars it has seen
     Sessions sessions;
 } State;
 
-// What one bar showed. Sizes are over what was expected of it.
+// What one bar showed.
 typedef struct {
     Running running;
     Moment at;
@@ -101,7 +65,9 @@ typedef struct {
     int clock, cells[CALENDARS];
     long elapsed;
     bool jump, flat;
-    float change, season, expected, size, whole_size, move, gap, upper, lower, volume;
+    float change, whole_size, season, expected;  // the log return, the size with any break's gap, and what was expected
+    float size, move, gap, upper, lower;         // over what was expected
+    float surprise, volume;                      // about the log of size, and of volume, over the usual
 } Seen;
 
 // log(a / b) for positive float64s. The mantissas are subtracted as integers, so no digit of a small move is lost.
@@ -164,16 +130,14 @@ static void observe_volume(Seen *seen, ulong volume, float usual) {
     running->volume.zw += (float2)(0.2f, 0.1f) * ((float2)(seen->volume, given) - running->volume.zw);
 }
 
-static float surprise_of(const Seen *seen) { return 2 * (sqrt(fmin(seen->size, 8.0f)) - 1); }
-
 // The running means that only a bar that moved may change: a weekend of filler must not take the level to nothing.
-static void observe_move(Seen *seen, float size, float body) {
+static void observe_move(Seen *seen, float size, float body, float drift) {
     Running *running = &seen->running;
     float most = running->moved > 0 ? fmin(MOST * fmax(running->fast.y, running->fast.w), MOST_LEVEL) : MOST_LEVEL;
     float first = 1 / ++running->moved, move = clamp(seen->move, -4.0f, 4.0f);
     float4 fast_rates = (float4)(0.5f, 0.206f, 0.067f, 0.0214f), slow_rates = (float4)(54, 13.5f, 3.4f, 0.85f) * 1e-4f;
     float4 body_rates = (float4)(0.159f, 0.0424f, 0.0054f, 0.00068f);
-    float trust = P_POWER != 0 ? fmin(pow(seen->season, P_POWER), 1.8f) : 1;
+    float trust = fmin(0.3f + 0.7f * seen->season, 1.8f);  // a busy hour says more of the level than a quiet one
     float plain = clamp(size / seen->season, LEAST_LEVEL, most);
     running->fast += fmax(fast_rates * trust, first) * (plain - running->fast);
     running->slow += fmax(slow_rates * trust, first) * (plain - running->slow);
@@ -183,11 +147,23 @@ static void observe_move(Seen *seen, float size, float body) {
     running->autocorrelation += 2 * slow * (move * running->last - running->autocorrelation);
     running->leverage += slow * (running->trend.y * (fmin(seen->size, 4.0f) - 1) - running->leverage);
     running->skew += slow * (move * fabs(move) - move * 1.6f - running->skew);
+    running->downside += 0.05f * (move * fabs(move) - running->downside);
+    running->drift_fit += 0.2f * slow * (move * drift - running->drift_fit);
     float4 keep = (float4)(0.6f, 0.88f, 0.98f, 0.998f);
     running->trend = keep * running->trend + sqrt(1 - keep * keep) * move;
     float4 habit = (float4)(fabs(running->trend.xy), fmax(fabs(move) - 1.5f, 0), fmin(fabs(seen->size - 1), 3.0f));
     running->habit += slow * (habit - running->habit);
-    running->bias += 0.005f * (surprise_of(seen) - running->bias);
+    running->bias += 0.005f * (seen->surprise - running->bias);
+}
+
+// `above` and `below` run from the close to the bar's high and low.
+static void observe_path(Running *running, float change, float above, float below, float body) {
+    float2 reached = fmax(0.96f * running->channel + (float2)(-change, change), (float2)(above, below));
+    running->channel = fmin(reached, 4 * MOST * running->fast.w);
+    float4 steps = (float4)(fabs(change), above, below, body);
+    steps = select(steps, (float4)MOST_LEVEL, steps < LEAST_LEVEL);
+    float least = fmin(fmin(steps.x, steps.y), fmin(steps.z, steps.w));
+    running->tick = fmin(least, running->tick > 0 ? 1.01f * running->tick : MOST_LEVEL);
 }
 
 static Seen observe(__global const State *state, Bar bar, int timeframe) {
@@ -203,7 +179,8 @@ static Seen observe(__global const State *state, Bar bar, int timeframe) {
     uint second = seen.at.second + lead_of(seen.leads, seen.clock);
     if (second >= DAY) second -= DAY, date = date_of(seen.at.day + 1);
     find_cells(second, date.weekday, kind_of(date), seen.leads, timeframe, seen.cells);
-    uint length = slot_length(timeframe), slot = week_slot(seen.at, 0, length), summer = week_slot(seen.at, HOUR, length);
+    uint length = slot_length(timeframe), slot = week_slot(seen.at, 0, length);
+    uint summer = week_slot(seen.at, HOUR, length);
     running->slots = (uint4)(slot, seen.leads.y ? summer : slot, seen.leads.z ? summer : slot, 0);
 
     // Positive floats sort as their bits do. An open or a close outside the high and the low widens them.
@@ -211,11 +188,11 @@ static Seen observe(__global const State *state, Bar bar, int timeframe) {
     float low = log_ratio(min(bar.low, min(bar.open, bar.close)), bar.open);
     float body = log_ratio(bar.close, bar.open), gap = first ? 0 : log_ratio(bar.open, running->close);
     float level = running->fast.w;
-    seen.jump = fabs(gap) > fmax(JUMP_PERCENT, JUMP_LEVELS * level);
+    seen.jump = fabs(gap) > fmax(JUMP_GAP, JUMP_LEVELS * level);
     if (seen.jump) gap = 0;
     int kind = break_kind(seen.elapsed, timeframe);
     float joined = kind ? 0 : gap, range = fmax(high, -joined) - fmin(low, -joined);
-    float size = P_RANGE / 1.6f * range + (1 - P_RANGE) * 1.25f * fabs(body + joined);
+    float size = 0.85f * range / 1.6f + 0.15f * fabs(body + joined) / 0.8f;  // each is a Brownian path's deviation
 
     seen.change = gap + body, seen.flat = size == 0;
     seen.season = exp(log_season(state, seen.cells));
@@ -231,8 +208,15 @@ static Seen observe(__global const State *state, Bar bar, int timeframe) {
         running->breaks.zw += which;
         running->breaks.xy += which * fmax(0.02f, 1 / (running->breaks.zw + 1)) * (fmin(found, 100) - usual);
     }
-    if (!seen.flat) observe_move(&seen, size, 1.25f * fabs(body + joined));
-    observe_volume(&seen, bar.volume, daily_of(state, seen.cells).w);
+    // Over short bars the level itself follows the day's shape, so the season is measured against a slower one.
+    float against = timeframe < QUARTER && running->moved > 0 ? level / running->slow.z : 1;
+    seen.surprise = 2 * (sqrt(fmin(seen.size * against, MOST)) - 1);
+    float4 daily = daily_of(state, seen.cells);
+    if (!seen.flat) {
+        observe_move(&seen, size, 1.25f * fabs(body + joined), daily.y);
+        observe_path(running, seen.change, high - body, body - low, fabs(body));
+    }
+    observe_volume(&seen, bar.volume, daily.w);
     running->unchanged += (float2)(0.1f, 0.005f) * ((seen.change == 0) - running->unchanged);
     running->last = clamp(seen.move, -4.0f, 4.0f);
     running->count++, running->time = bar.time, running->close = bar.close;
@@ -243,21 +227,21 @@ static void learn_season(__global State *state, const Seen *seen, int timeframe)
     // A cell that holds several bars learns from each of them the less, so that its memory is the same in days.
     float in_quarter = fmin((float)timeframe / QUARTER, 1), in_hour = fmin((float)timeframe / HOUR, 1);
     float quarter = sqrt(in_quarter), hour = sqrt(in_hour);
-    float least[] = {P_DAY * quarter, P_SEASON * hour, P_WEEK * hour, P_KIND * hour, 0.002f};
-    float prior[] = {P_PRIOR / quarter, 50 / hour, P_WEEKPRIOR / in_hour, P_KINDPRIOR / in_hour, 10};
-    float surprise = surprise_of(seen) - seen->running.bias;
+    float least_rate[] = {0.006f * quarter, 0.003f * hour, 0.008f * hour, 0.04f * hour, 0.002f};
+    float prior_bars[] = {6 / in_quarter, 6 / in_hour, 25 / in_hour, 8 / in_hour, 40};
+    float surprise = seen->surprise - seen->running.bias;
     for (int calendar = 0; calendar < CALENDARS; calendar++) {
         if (seen->cells[calendar] == NO_CELL) continue;
         __global float2 *cell = &state->factors[seen->cells[calendar]];
-        float rate = fmax(least[calendar], 2 * P_GAIN / (cell->y + prior[calendar]));
+        float rate = fmax(least_rate[calendar], 0.8f / (cell->y + prior_bars[calendar]));
         *cell = (float2)(clamp(cell->x + rate * (surprise - 0.02f * cell->x), -2.5f, 2.5f), cell->y + 1);
     }
     if (seen->cells[BY_DAY] == NO_CELL) return;
     __global float4 *daily = &state->daily[seen->cells[BY_DAY]];
     float bars = state->factors[seen->cells[BY_DAY]].y, move = seen->running.last;
     float body = fmin(1.25f * fabs(move) - seen->size * seen->running.body.z / seen->running.slow.x, 3.0f);
-    float4 rates = fmax((float4)(P_RECENT * in_quarter, P_DRIFT * in_quarter, P_DRIFT * in_quarter, 0.03f * quarter),
-                        (float4)(0, 1, 1, 1) / (bars + (float4)(0, 100, 50, 2)));
+    float4 rates = (float4)(0.1f * in_quarter, 0.002f * in_quarter, 0.002f * in_quarter, 0.03f * quarter);
+    rates.yzw = fmax(rates.yzw, 1 / (bars + (float3)(100, 50, 2)));
     *daily += rates * ((float4)(surprise, move, fmax(body, -3.0f), seen->volume) - *daily * (float4)(1, 1, 1, 0.02f));
 }
 
@@ -316,7 +300,7 @@ static void describe(__global const State *state, const Seen *seen, int timefram
     float level = running->fast.w, f[16 * BLOCKS] = {0};
     float4 variance = outlook.variance + outlook.gaps, bars = (float4)(1, 4, 16, 1);
 
-    // Three blocks of 16: ratios that take a logarithm, then two that are squashed.
+    // The first block of 16 holds ratios, which take a logarithm. The rest are scaled to about 1, then squashed.
     f[F_SIZE] = seen->size + 0.1f, f[F_SEASON] = seen->season;
     vstore3(running->fast.xyz / level, 0, f + F_LEVEL_1);
     vstore4(running->slow / level, 0, f + F_LEVEL_128);
@@ -330,13 +314,19 @@ static void describe(__global const State *state, const Seen *seen, int timefram
     f[F_ECHO] = 10 * running->autocorrelation * running->last;
     put(f, F_DRIFT_1, 10 * outlook.drift);
     f[F_LEVERAGE] = 10 * running->leverage, f[F_SKEW] = 10 * running->skew;
+    float channel = running->channel.x + running->channel.y;
+    f[F_DOWNSIDE] = 3 * running->downside;
+    f[F_CHANNEL] = 2 * (running->channel.y - running->channel.x) / (channel + level);
+    f[F_CHANNEL_WIDTH] = 0.5f * channel / level - 3, f[F_TICK] = 3 * running->tick / (level * sqrt(variance.x));
+    f[F_DRIFT_FIT] = 300 * running->drift_fit;
+    f[F_FEW_DAYS] = 5 * rsqrt(running->moved * min(timeframe, DAY) / DAY + 5);
     f[F_ABSOLUTE_RETURN] = fabs(seen->move) - 0.8f, f[F_WICKS] = seen->upper + seen->lower - 0.8f;
     f[F_ABSOLUTE_GAP] = 2 * fabs(seen->gap);
     f[F_VOLUME] = 2 * seen->volume, f[F_VOLUME_4] = 3 * running->volume.z;
     f[F_VOLUME_32] = 2 * (running->volume.x - running->volume.y) * running->volume.w;
     f[F_BREAK] = (seen->elapsed - timeframe) / (4.0f * timeframe);
     f[F_TIMEFRAME] = 0.5f * (timeframe >= HOUR ? sqrt((float)timeframe / HOUR) - 1 : 1 - sqrt((float)HOUR / timeframe));
-    f[F_YOUTH] = 30 * rsqrt(running->moved + 100);
+    f[F_FEW_BARS] = 30 * rsqrt(running->moved + 100);
     vstore2(5 * running->unchanged, 0, f + F_UNCHANGED_8);
     f[F_AUTOCORRELATION] = 10 * running->autocorrelation;
     vstore4((running->habit - (float4)(0.8f, 0.8f, 0.1f, 0.4f)) * (float4)(15, 10, 25, 10), 0, f + F_RUN_4);

@@ -19,10 +19,11 @@ from barcast.model.forecast import GAP, HORIZONS, JUMP
 # Features are only ever appended, so a snapshot reads the first so many. A number is a half-life or a horizon, in bars.
 _RATIOS = """size season level_1 level_3 level_10 level_128 level_512 level_2048 level_8192
     body_4 body_16 body_128 body_1024 season_1 season_4 season_16"""
-_SIGNED = "return gap tilt trend_4 trend_16 trend_100 trend_1000 echo drift_1 drift_4 drift_16 leverage skew"
-_OTHERS = """absolute_return wicks absolute_gap volume volume_4 volume_32 break timeframe youth unchanged_8 unchanged_128
-    autocorrelation run_4 run_16 tails fickleness gaps_1 gaps_4 gaps_16 recent_1 recent_4 recent_16
-    share_1 share_4 share_16 stretch"""
+_SIGNED = """return gap tilt trend_4 trend_16 trend_100 trend_1000 echo drift_1 drift_4 drift_16 leverage skew
+    downside channel"""
+_OTHERS = """absolute_return wicks absolute_gap volume volume_4 volume_32 break timeframe few_bars
+    unchanged_8 unchanged_128 autocorrelation run_4 run_16 tails fickleness gaps_1 gaps_4 gaps_16
+    recent_1 recent_4 recent_16 share_1 share_4 share_16 stretch channel_width tick drift_fit few_days"""
 NAMES = tuple(f"{_RATIOS} {_SIGNED} {_OTHERS}".split())
 # Multiplying by this gives the features of the same bars turned upside down.
 MIRROR = np.array([-1 if name in _SIGNED.split() else 1 for name in NAMES], np.float32)
@@ -31,7 +32,7 @@ MIRROR = np.array([-1 if name in _SIGNED.split() else 1 for name in NAMES], np.f
 CONTEXT = np.dtype([("baseline", "<f4", len(HORIZONS)), ("marks", "<f4"), ("change", "<f4"), ("size", "<f4")])
 CONTEXT_SOURCE = f"typedef struct {{ float baseline[{len(HORIZONS)}], marks, change, size; }} Context;\n"
 
-STATE_BYTES = 7712
+STATE_BYTES = 7728
 _FLOATS = slice(24, -3 * 672)  # after the count, time and close, and before the sessions
 States: TypeAlias = NDArray[np.uint8]
 VERSION = 1
@@ -96,7 +97,7 @@ class Extractor:
 
     def __init__(self, queue: Queue, *, gentle: bool = False) -> None:
         self._queue, self._kernel = queue, queue.kernel(SOURCE, "run")
-        self._bars_a_launch = 4096 if gentle else 65_536
+        self._bars_a_launch = 2048 if gentle else 65_536
 
     def run(
         self,
@@ -123,17 +124,16 @@ class Extractor:
         contexts = queue.shared((int(rows.sum()),), CONTEXT)
         saved = queue.shared((-(-int(lengths[0]) // every) if every else 0, STATE_BYTES), np.uint8)
         bars = np.concatenate([np.ascontiguousarray(series.bars).view(np.uint8) for series in streams])
-        inputs = queue.upload(np.column_stack(runs).astype(np.int32)), queue.upload(bars), states.buffer
+        inputs = queue.upload(np.column_stack(runs).astype(np.int32)), queue.lend(bars), states.buffer
         self._kernel.bind(*inputs, width, features.buffer, contexts.buffer, every, saved.buffer, first=3)
-        self._launch(lengths)
+        self._launch(lengths, self._bars_a_launch * (1 if rows.any() else 4))
         for shared in (features, contexts, states, saved):
             shared.fetch(len(shared.array))
         queue.finish()
         self._kernel.bind(None, None, None, width, None, None, every, None, first=3)  # lets their memory go
         return Extracted(features.array, contexts.array, states.array, saved.array)
 
-    def _launch(self, lengths: NDArray[np.int64]) -> None:
-        most = self._bars_a_launch
+    def _launch(self, lengths: NDArray[np.int64], most: int) -> None:
         together = max(2, most // max(1, int(lengths.max())))
         for first in range(0, len(lengths), together):
             group = lengths[first : first + together]

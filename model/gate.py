@@ -80,8 +80,9 @@ def judge(
         if not is_trained and scored.sum() < FEWEST_EACH:
             scored[:] = True  # bars that a model has seen still show harm, and there are no others
         if len(scored) > FEWEST_EACH:
-            models = (runner.rows(each, series, first) if each else None for each in (candidate, incumbent))
-            pairs.append(_pair(series, is_trained, scored, *models))
+            rows = runner.rows(candidate, series, first)
+            rival = runner.rows(incumbent, series, first) if incumbent else None
+            pairs.append(_pair(series, is_trained, scored, rows, rival))
         on_stream((index + 1) / total)
     return decide([pair for pair in pairs if len(pair.times) >= FEWEST_EACH], "incumbent" if incumbent else "baseline")
 
@@ -92,15 +93,12 @@ def _unseen(known: Mask) -> Mask:
     return outcomes.clear_of(known) & ~follows_known
 
 
-def _pair(series: Series, trained: bool, scored: Mask, candidate: Rows | None, incumbent: Rows | None) -> Paired:
-    assert candidate is not None
-    bars, baseline = series.bars[-len(scored) :], candidate["baseline"]
+def _pair(series: Series, trained: bool, scored: Mask, candidate: Rows, incumbent: Rows | None) -> Paired:
+    bars = series.bars[-len(scored) :]
     scored = scored & outcomes.clear_of(outcomes.jumps(candidate["marks"]))
-    returns = outcomes.realised(bars, baseline)[scored]
-    losses = (
-        outcomes.pinball(head.BASELINE_QUANTILES if rows is None else (rows["returns"] / baseline[..., None])[scored], returns)
-        for rows in (candidate, incumbent)
-    )
+    returns = outcomes.realised(bars, candidate["baseline"])[scored]
+    rival = head.BASELINE_QUANTILES if incumbent is None else outcomes.standardised(incumbent[scored])
+    losses = outcomes.pinball(outcomes.standardised(candidate[scored]), returns), outcomes.pinball(rival, returns)
     return Paired(series.name, trained, bars["time"][scored], *losses)
 
 

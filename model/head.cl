@@ -1,6 +1,6 @@
 // From the network's raw outputs to a forecast, and the loss that trains them.
 //
-// A horizon has ten outputs: a centre, a log scale, and a log adjustment for each of the eight steps between neighbouring
+// A horizon has ten outputs: a centre, a log scale, and a log adjustment for each of the eight steps between
 // quantiles. The quantiles are the centre plus running sums of those steps, so they cannot cross. All are in units of
 // the stream's baseline volatility, and with every output at zero they are the baseline's own quantiles.
 

@@ -27,7 +27,7 @@ def _array(values: NDArray[np.floating]) -> str:
 
 
 SOURCE = (
-    defines({"HORIZONS": len(HORIZONS), "LEVELS": len(LEVELS), "SIZE_WEIGHT": "0.3f"})
+    defines({"HORIZONS": len(HORIZONS), "LEVELS": len(LEVELS), "SIZE_WEIGHT": "0.5f"})
     + defines({"LEVEL_VALUES": _array(np.array(LEVELS)), "BASELINE_QUANTILES": _array(BASELINE_QUANTILES)})
     + features.CONTEXT_SOURCE
     + features.source("head.cl")

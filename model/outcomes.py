@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from barcast.kernels.shape import Floats
 from barcast.model.bars import Bars
-from barcast.model.forecast import HORIZONS, JUMP, LEVELS
+from barcast.model.forecast import HORIZONS, JUMP, LEVELS, Rows
 
 Reals: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
@@ -32,6 +32,11 @@ def realised(bars: Bars, baseline: Floats) -> Floats:
     log_close = np.log(bars["close"])
     returns = sums_ahead(np.diff(log_close, prepend=log_close[:1]))
     return np.clip(returns / baseline, -WILDEST, WILDEST).astype(np.float32)
+
+
+def standardised(rows: Rows) -> Floats:
+    """The quantiles, in baseline volatilities."""
+    return np.asarray(rows["returns"] / rows["baseline"][..., None])
 
 
 def clear_of(spoiled: Mask) -> Mask:

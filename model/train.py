@@ -30,9 +30,9 @@ __all__ = ["Outcome", "Point", "Progress", "Recipe", "Verdict", "require_bars", 
 
 WARMUP_BARS, RECOMMENDED_BARS = 300, 10_000
 BARS_A_STEP = 4096
-FINE_TUNING_RATE, SCRATCH_RATE = 4e-4, 1.5e-3
-FINE_TUNING_STEPS = 500
-SCRATCH_PASSES, FEWEST_SCRATCH_STEPS = 7, 800
+FINE_TUNING_RATE, SCRATCH_RATE = 1e-3, 1.5e-3
+FINE_TUNING_STEPS = 240
+SCRATCH_PASSES, FEWEST_SCRATCH_STEPS = 24, 800
 WEIGHT_DECAY = 0.1
 CHECKS = 20  # on the held-out bars, in a whole run
 PATIENCE = 0.5  # stop after this share of the steps with no new best: a faint pattern takes a while to show
@@ -156,7 +156,7 @@ class Fit:
             self.best_weights,
             Loss(head.SOURCE, head.TARGETS),
             weight_decay=WEIGHT_DECAY,
-            average=max(0.0, 1 - 10 / steps),
+            average=max(0.0, 1 - 6 / steps),
         )
         began, losses, every = time.monotonic(), [], min(math.ceil(steps / CHECKS), 500)
         for step in range(1, steps + 1):
@@ -187,7 +187,7 @@ class Fit:
         self._network.set_weights(weights)
         outputs = self._network.run(held.features, held.lengths)[held.scored]
         rows = self._runner.head.rows(outputs, held.contexts, head.UNCALIBRATED)
-        return rows, held.blocks.mean(outcomes.pinball(rows["returns"] / rows["baseline"][..., None], held.returns))
+        return rows, held.blocks.mean(outcomes.pinball(outcomes.standardised(rows), held.returns))
 
 
 def _diverged(step: int, rate: float) -> BarcastError:

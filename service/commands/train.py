@@ -37,7 +37,13 @@ if TYPE_CHECKING:
 @reading_options
 @device_option
 def command(
-    files: tuple[Path, ...], output: Path, base: Path | None, scratch: bool, reading: Reading, device: str, **options: Any
+    files: tuple[Path, ...],
+    output: Path,
+    base: Path | None,
+    scratch: bool,
+    reading: Reading,
+    device: str,
+    **options: Any,
 ) -> None:
     """Fine-tune a model on history files, or train one from scratch.
 

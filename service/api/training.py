@@ -14,6 +14,7 @@ from barcast.service.training import DEFAULT_ORDER, Order, Result
 
 router = APIRouter(tags=["training"])
 Id = Annotated[str, Path(description="A job's id.", examples=["5c1d09e2b7aa"])]
+STREAMS_LISTED = 50
 
 
 class Job(BaseModel):
@@ -57,6 +58,13 @@ def _shown(row: Row) -> Job:
     )
 
 
+def _brief(row: Row) -> Job:
+    job = _shown(row)
+    if job.result and len(job.result.streams) > STREAMS_LISTED:
+        job.result.streams = sorted(job.result.streams, key=lambda each: (not each.harmed, each.gain))[:STREAMS_LISTED]
+    return job
+
+
 async def _catch_up(node: Node, jobs: list[Job]) -> None:
     """A job is not shown as promoted by a node that has yet to make the swap."""
     if any(job.result and job.result.promoted for job in jobs):
@@ -71,8 +79,8 @@ async def submit_job(node: TheNode, order: Order | None = None) -> Job:
 
 @router.get("/v1/training/jobs")
 async def list_jobs(node: TheNode, limit: Annotated[int, Query(ge=1, le=RECORDS_KEPT)] = 100) -> Jobs:
-    """The newest jobs, newest first."""
-    jobs = await node.engine.bulk.run(lambda: [_shown(row) for row in node.jobs.queue.newest(limit)])
+    """The newest jobs, newest first. A result here shows at most 50 streams: those that fared worst."""
+    jobs = await node.engine.bulk.run(lambda: [_brief(row) for row in node.jobs.queue.newest(limit)])
     await _catch_up(node, jobs)
     return Jobs(jobs=jobs)
 

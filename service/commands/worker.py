@@ -12,12 +12,9 @@ def command(database: str, train_device: str) -> None:
     """Run a cluster's training jobs, one at a time. Start its nodes with --no-jobs to leave them all to workers."""
     import asyncio
 
-    from barcast.kernels.device import DeviceError, open_device
+    from barcast.kernels.device import open_device
     from barcast.service import logs, worker
 
     logs.configure()
-    try:
-        open_device(train_device)  # or it would claim every job, and fail each
-    except DeviceError as error:
-        raise click.ClickException(str(error)) from error
+    open_device(train_device)  # with no device it would claim every job, and fail each
     asyncio.run(worker.work(database, train_device))

@@ -1,10 +1,12 @@
 """Training jobs through real servers, workers and trainers."""
 
+import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
 import psutil
@@ -163,6 +165,17 @@ def test_a_candidate_is_kept_but_not_promoted_if_the_model_changed_meanwhile(ser
     assert result["passed"] and not result["promoted"] and "active model changed" in result["reason"]
     assert active(server) == by_hand
     assert ok(server.http.post(f"/v1/snapshots/{result['snapshot']}/activate"))["snapshot"] == result["snapshot"]
+
+
+def test_the_list_shows_the_streams_that_fared_worst_and_the_job_shows_all(trains):
+    figures = {"trained": True, "forecasts": 99, "candidate_loss": 1, "incumbent_loss": 1, "harmed": False}
+    streams = [{"stream": f"S{number}/1h", "gain": -number, **figures} for number in range(60)]
+    id = ok(trains.http.delete(f"{JOBS}/{submit(trains)}"))["id"]
+    with closing(sqlite3.connect(trains.data_dir / "barcast.sqlite")) as connection, connection:
+        result = json.dumps({"reason": "Made up.", "streams": streams})
+        connection.execute("UPDATE jobs SET result = ? WHERE id = ?", (result, id))
+    assert job(trains, id)["result"]["streams"] == streams
+    assert jobs(trains)[0]["result"]["streams"] == streams[:9:-1]
 
 
 def test_the_schedule_queues_one_job_however_many_nodes_and_bars(serve, postgres):

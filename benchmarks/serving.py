@@ -4,7 +4,7 @@ import argparse
 import statistics
 import tempfile
 import time
-from pathlib import Path
+from collections.abc import Callable
 
 import numpy as np
 import orjson
@@ -40,7 +40,12 @@ def spread(latencies: list[float]) -> str:
     return f"live bars meanwhile: median {median:.2f} ms, p99 {p99:.1f} ms, most {most:.1f} ms, of {len(latencies)}"
 
 
-def live(server: Server, bare: Server, scale: int) -> None:
+def live(server: Server, scale: int) -> None:
+    with Server(server.folder / "bare", module="benchmarks.bare") as bare:
+        _live(server, bare)
+
+
+def _live(server: Server, bare: Server) -> None:
     """Ours and the bare route take turns, so that both meet the same noise."""
     bars, wires = minutes(HISTORY + 1000 * ROUNDS), {"ours": Wire(server.port), "bare": Wire(bare.port)}
     history, later = as_csv(bars[:HISTORY]), bars[HISTORY:]
@@ -72,7 +77,7 @@ def live(server: Server, bare: Server, scale: int) -> None:
     )
 
 
-def history(server: Server, bare: Server, scale: int) -> None:
+def history(server: Server, scale: int) -> None:
     bars, wire, other = minutes(1_000_000 * scale + 2001), Wire(server.port), Wire(server.port)
     probes, csv = iter(one_by_one("OTHER", minutes(60_000, 1))), as_csv(bars[1:-2000])
     upload(wire, "WARM", as_csv(bars[:5000]))
@@ -91,7 +96,7 @@ def history(server: Server, bare: Server, scale: int) -> None:
     print(f"one bar after them: {long:.0f} us, and {short:.0f} us after 5,000; {megabytes(server):.0f} MB resident")
 
 
-def restart(server: Server, bare: Server, scale: int) -> None:
+def restart(server: Server, scale: int) -> None:
     bars, wire = minutes(20_000 * scale + 1), Wire(server.port)
     csv = as_csv(bars[:-1])
     for number in range(1000):
@@ -106,25 +111,28 @@ def restart(server: Server, bare: Server, scale: int) -> None:
     print(f"a bar for each, right after: {first * 1e3:.0f} ms; {disk:.1f} bytes a bar on disk")
 
 
-def streams(server: Server, bare: Server, scale: int) -> None:
+def streams(server: Server, scale: int) -> None:
     bars, wire, count = minutes(140), Wire(server.port), 10_000 * scale
     for index in range(len(bars) if scale == 1 else 3):
         seconds = sum(wire.time(many(bars[index : index + 1], range(at, at + 1000)) for at in range(0, count, 1000)))
     print(f"{count:,} streams: {megabytes(server):.0f} MB resident, {seconds / count * 1e6:.1f} us a bar")
 
 
-CASES = {case.__name__: case for case in (live, history, restart, streams)}
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=CASES, help=", ".join(CASES))
-    parser.add_argument("--scale", type=int, default=1, help="multiplies the bars or the streams of the last three")
+def run(description: str, *cases: Callable[[Server, int], None]) -> None:
+    """The command line of a benchmark whose cases each get a fresh server."""
+    named, parser = {case.__name__: case for case in cases}, argparse.ArgumentParser(description=description)
+    parser.add_argument("cases", nargs="*", default=named, help=", ".join(named))
+    parser.add_argument("--scale", type=int, default=1, help="multiplies a case's bars, streams or swaps")
     parser.add_argument("--device", default="auto")
     options = parser.parse_args()
+    devices = "--device", options.device, "--train-device", options.device
     for case in options.cases:
         with (
             tempfile.TemporaryDirectory(prefix="barcast-bench-", dir=".") as folder,  # not /tmp, which may be in memory
-            Server(Path(folder, "ours"), "--device", options.device, "--max-streams", 100_000) as ours,
-            Server(Path(folder, "bare"), module="benchmarks.bare") as bare,
+            Server(folder, *devices, "--max-streams", 100_000) as server,
         ):
-            CASES[case](ours, bare, options.scale)
+            named[case](server, options.scale)
+
+
+if __name__ == "__main__":
+    run(__doc__, live, history, restart, streams)

@@ -1,10 +1,8 @@
 """Swaps, captures, jobs and backups beside live bars, on a real server: python -m benchmarks.swaps [CASE ...]"""
 
-import argparse
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 
@@ -12,7 +10,7 @@ import numpy as np
 import psutil
 
 from barcast.model.simulate import simulate
-from benchmarks.serving import many, megabytes, minutes, spread, upload
+from benchmarks.serving import many, megabytes, minutes, run, spread, upload
 from benchmarks.wire import Wire, beside, one_by_one, request
 from tests import traffic
 from tests.jobs import job, submit
@@ -88,15 +86,7 @@ def move(server: Server, scale: int) -> None:
         def curl(on: Server, route: str, *arguments: object) -> None:
             subprocess.run(["curl", "-fsS", "--noproxy", "*", on.url + route, *map(str, arguments)], check=True)
 
-        backup = [
-            sys.executable,
-            "-m",
-            "barcast.service",
-            "backup",
-            copy,
-            "--data-dir",
-            server.data_dir,
-        ]
+        backup = [sys.executable, "-m", "barcast.service", "backup", copy, "--data-dir", server.data_dir]
         for name, on, work in (
             ("capture", server, lambda: ids.append(ok(server.http.post("/v1/snapshots"))["id"])),
             ("download", server, lambda: curl(server, f"/v1/snapshots/{ids[0]}/download", "-o", file)),
@@ -131,17 +121,5 @@ def train(server: Server, scale: int) -> None:
     print(f"promoted: {jobs[0]['result']['promoted']}; it calls {called.mean():.1%} of 10,000 fresh directions")
 
 
-CASES = {case.__name__: case for case in (swap, memory, move, train)}
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=CASES, help=", ".join(CASES))
-    parser.add_argument("--scale", type=int, default=1, help="multiplies the streams, the swaps or the bars")
-    parser.add_argument("--device", default="auto")
-    options = parser.parse_args()
-    for case in options.cases:
-        with (
-            tempfile.TemporaryDirectory(prefix="barcast-bench-", dir=".") as folder,  # not /tmp, which may be in memory
-            Server(folder, "--device", options.device, "--train-device", options.device) as running,
-        ):
-            CASES[case](running, options.scale)
+    run(__doc__, swap, memory, move, train)

@@ -22,6 +22,7 @@ from barcast.service.head import TAIL, Head
 from barcast.service.hub import Hub
 from barcast.service.posts import Post
 from barcast.service.rebuild import Rebuilder, Warmed
+from barcast.service.rehearsal import warm_once
 from barcast.service.roster import Roster
 from barcast.service.store.database import Database
 from barcast.service.store.streams import Entry, Name, Streams
@@ -249,7 +250,7 @@ class Engine:
         self._run_batch()  # at once, before more warming can evict them
 
     async def _warm_busy(self, roster: Roster) -> None:
-        await self.bulk.run(self.rebuilder.rehearse, roster.snapshot)
+        await self.bulk.run(lambda: warm_once(self.bulk.runner, roster.snapshot))
         now, entries = time.time(), await self.bulk.run(self.streams.entries)
         entries.sort(key=lambda entry: -entry.touched)
         busy = [entry.name for entry in entries if entry.bars and now - entry.touched < max(3600, 3 * entry.name[1])]

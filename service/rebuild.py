@@ -59,10 +59,6 @@ class Rebuilder:
         """Serves restart, eviction, swap, failover and recovery from any fault. An unknown name gets an empty head."""
         return self._warm(snapshot, [self.read(name, END, snapshot.shape.reach + 1) for name in names])
 
-    def rehearse(self, snapshot: Snapshot) -> None:
-        """Builds the kernels that warming needs, which can take seconds the first time, so that no post waits."""
-        self.bulk.runner.warm(snapshot, [Series("", 60, np.ones(1, BAR))])
-
     def _warm(self, snapshot: Snapshot, streams: Sequence[Stored]) -> list[Warmed]:
         filled = [_from_chunk(each, len(each.bars) - snapshot.shape.reach - 1) for each in streams if len(each.bars)]
         warms = iter(self.bulk.runner.warm(snapshot, filled) if filled else ())

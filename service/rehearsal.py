@@ -17,11 +17,16 @@ from barcast.model.snapshot import Snapshot, load
 LONGEST = 120  # seconds
 
 
+def warm_once(runner: Runner, model: Snapshot) -> None:
+    """Builds the kernels that warming needs, so that no post has to wait for them."""
+    runner.warm(model, [Series("rehearsal", 3600, simulate(model.shape.reach + 1))])
+
+
 def rehearse(device: Device, model: Snapshot) -> None:
     """Does what a swap does. A failure is left for the swap to report."""
     with suppress(*DEVICE_ERRORS):
         Slots(device, model, 1).close()
-        Runner(device, gentle=True).warm(model, [Series("rehearsal", 3600, simulate(model.shape.reach + 1))])
+        warm_once(Runner(device, gentle=True), model)
 
 
 def rehearse_apart(device: str, path: Path) -> None:

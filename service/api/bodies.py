@@ -20,7 +20,7 @@ from barcast.service.store.streams import Name, stream_name
 SMALL_BODY = 256 * 1024  # parsed on the event loop, in about a millisecond
 # An empty list, or a first object that is flat and has keys of ours. Vendors nest their bars, or name them otherwise.
 _OURS = re.compile(rb'\s*(\[\s*\]|(\[\s*)?\{(?=[^{}\[]*"(?:open|high|low|close)"\s*:\s*[^\s{\[])(?=[^{}]*"time"))')
-_OTHER_VOLUME = re.compile(rb'vol\w*"\s*:', re.IGNORECASE)  # such as tick_volume, which the file reader knows
+_OTHER_VOLUME = re.compile(rb'(vol\w*|"v)"\s*:', re.IGNORECASE)  # such as tick_volume, which the file reader knows
 _JSON_LINES = re.compile(rb"\s*\{")
 _ONE_FLAT_OBJECT = re.compile(rb"\s*\{[^{}\[]*\}?\s*")
 _NOT_A_NUMBER = re.compile(rb"(?<=:)\s*(NaN|-?Infinity)(?=\s*[,}])")
@@ -63,7 +63,7 @@ def is_listed(body: bytes) -> bool:
     if _OURS.match(body, 0, 4096):
         first = body[: body.find(b"}", 0, 4096) + 1]
         other_volume = b'"volume"' not in first and _OTHER_VOLUME.search(first)
-        return not (other_volume or _JSON_LINES.match(body, len(first)))
+        return not (other_volume or b'"complete"' in first or _JSON_LINES.match(body, len(first)))
     return len(body) < 4096 and _ONE_FLAT_OBJECT.fullmatch(body) is not None
 
 

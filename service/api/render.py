@@ -139,10 +139,9 @@ def csv(records: Forecasts | bytes) -> str:
 def named_csv(named: Iterable[tuple[Name, bytes]], now: float | None = None) -> str:
     """One row for each stream that has a forecast. Given the time, it also says which are stale."""
     found = [(name, record) for name, record in named if record]
-    # A spreadsheet would run a symbol that starts like a formula; after an apostrophe it is text.
-    symbols = ["'" * symbol.lstrip().startswith(tuple("=+-@")) + symbol for (symbol, _), _ in found]
-    names = {"symbol": symbols, "timeframe": [timeframe_name(timeframe) for (_, timeframe), _ in found]}
+    names = [(symbol, timeframe_name(timeframe)) for (symbol, timeframe), _ in found]
     frame = table.frame(np.frombuffer(b"".join(record for _, record in found), FORECAST))
     if now is not None:
         frame = frame.with_columns(stale=pl.Series([bool(_staleness(*each, now)) for each in found], dtype=pl.Boolean))
-    return pl.DataFrame(names).hstack(frame).write_csv()
+    first = pl.DataFrame(names, {"symbol": pl.String, "timeframe": pl.String}, orient="row")
+    return first.with_columns(table.as_text(pl.col("symbol"))).hstack(frame).write_csv()

@@ -126,11 +126,10 @@ def _write_trades(run: "Run", path: Path) -> None:
     import polars as pl
 
     from barcast.model.backtest import trade_table
+    from barcast.model.table import as_text
 
-    # The quote mark keeps a spreadsheet from running a name that starts like a formula.
-    name = pl.col("stream").str.replace(r"^(\s*[=+@-])", "'${1}")
     frames = [
         pl.DataFrame(trade_table(stream)).select(pl.lit(stream.name).alias("stream"), pl.all())
         for stream in run.streams
     ]
-    pl.concat(frames).with_columns(name).write_csv(path)
+    pl.concat(frames).with_columns(as_text(pl.col("stream"))).write_csv(path)

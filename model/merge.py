@@ -69,7 +69,7 @@ def without(stored: Bars, unfinished: bool, start: int, end: int) -> Merged:
 
 def _insert(bars: Bars, at: np.typing.NDArray[np.intp], new: Bars) -> Bars:
     # Rows of plain numbers are copied without the GIL, and several times faster than records.
-    words = len(BAR)
+    words = BAR.itemsize // 8
     rows, new_rows = bars.view(np.int64).reshape(-1, words), np.ascontiguousarray(new).view(np.int64).reshape(-1, words)
     joined = np.concatenate([rows, new_rows]) if at[0] == len(bars) else np.insert(rows, at, new_rows, axis=0)
     return joined.reshape(-1).view(BAR)

@@ -137,7 +137,8 @@ def last_of_each(times: NDArray[np.int64]) -> Indices:
 
 def infer_timeframe(times: NDArray[np.int64]) -> int:
     """The commonest step between bars. Steps of a day or more are rounded to days, as clocks change."""
-    steps = np.diff(np.sort(times))
+    ordered = np.sort(times)
+    steps = ordered[1:] - ordered[:-1]
     steps = steps[steps > 0]
     found = _commonest(steps) if len(steps) else 0
     if len(steps) < 4 and found not in USUAL_TIMEFRAMES:  # a Friday and a Monday are not 3d bars

@@ -18,8 +18,9 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     timezone: Annotated[str, AfterValidator(_known_zone)] = Field(
-        "UTC", description="The zone of times that carry no offset. `America/New_York+7` is a usual broker's clock."
+        default="UTC",
+        description="The zone of times that carry no offset. `America/New_York+7` is a usual broker's clock.",
     )
-    cost_bps: float = Field(10.0, ge=0, le=10_000, description="The round-trip cost that a signal must clear.")
-    horizon: Literal[1, 4, 16] = Field(4, description="The horizon that the signal trades, in bars.")
-    long_only: bool = Field(False, description="Whether `sell` only closes.")
+    cost_bps: float = Field(default=10.0, ge=0, le=10_000, description="The round-trip cost that a signal must clear.")
+    horizon: Literal[1, 4, 16] = Field(default=4, description="The horizon that the signal trades, in bars.")
+    long_only: bool = Field(default=False, description="Whether `sell` only closes.")

@@ -45,7 +45,7 @@ class Postgres:
     def __enter__(self):
         if self._user:
             shutil.chown(self.folder, self._user)
-        self._run("initdb", "-U", "barcast", "-A", "trust", "-E", "UTF8", "--no-sync")
+        self._run("initdb", "-U", "barcast", "-A", "trust", "-E", "SQL_ASCII", "--locale=C", "--no-sync")
         self.start()
         return self
 

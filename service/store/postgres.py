@@ -17,7 +17,9 @@ class Session:
     """A psycopg connection that takes `?` parameters."""
 
     def __init__(self, url: str) -> None:
-        self.raw = psycopg.connect(url, autocommit=True, connect_timeout=3, tcp_user_timeout=10_000, keepalives_idle=5)
+        self.raw = psycopg.connect(
+            url, autocommit=True, client_encoding="utf8", connect_timeout=3, tcp_user_timeout=10_000, keepalives_idle=5
+        )
         for name, value in SESSION.items():
             self.raw.execute("SELECT set_config(%s, %s, false)", (name, value))
 

@@ -86,7 +86,7 @@ void Update()
       return; // the chart's history is still loading
    if(bar != currentBar)
    {
-      mayEnter = currentBar != 0 && SawItOpen(bar);
+      mayEnter = currentBar != 0 && (InTester() || SawItOpen(bar));
       currentBar = bar;
       firstTick = TimeLocal();
       haveForecast = false;
@@ -109,9 +109,7 @@ void Update()
 bool SawItOpen(datetime bar)
 {
    datetime minutes[];
-   if(CopyTime(_Symbol, PERIOD_M1, bar, TimeCurrent(), minutes) < 1)
-      return InTester();
-   return TimeCurrent() - minutes[0] < 60 + EntrySeconds;
+   return CopyTime(_Symbol, PERIOD_M1, bar, TimeCurrent(), minutes) > 0 && TimeCurrent() - minutes[0] < 60 + EntrySeconds;
 }
 
 // --- Forecasts ---

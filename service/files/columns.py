@@ -81,9 +81,9 @@ def _renamed(grid: Grid, columns: str) -> list[str]:
         role = vocabulary.meaning(name)[0]
         if role in taken and not (role == "time" and _is_clock(grid, at)):
             names[at] = ""
-    for role, at in chosen.items():
-        if at is not None:
-            names[at] = role
+    for role, place in chosen.items():
+        if place is not None:
+            names[place] = role
     return names
 
 
@@ -101,20 +101,23 @@ def _by_heading(grid: Grid, names: Sequence[str]) -> Layout:
         ranked[meanings[at][0]].append(at)
 
     values = _values(grid, names, meanings)
-    # An index has no heading, or one that belongs to the header's other rows: yfinance heads its times `Price`.
-    used = {at for columns in values.values() for at in columns.values()}
-    index = [at for at in (0, 1, len(names) - 1) if at not in used and meanings[at][0] in ("", "close", "symbol")]
-    moments = [at for at in ranked["time"] if times.is_moment(grid.sample[:, at])]
-    moments = moments or [at for at in index if times.is_moment(grid.sample[:, at], named=False)] or ranked["time"]
-    if not moments:
-        raise unknown(f"No column holds the time at which a bar opens: the headings are {_listed(names)}.")
     clocks = [
         at
         for at in ranked["time"]
         if _is_clock(grid, at)
         and (vocabulary.CLOCK_WORDS.intersection(vocabulary.words(names[at])) or ":" in str(grid.sample[0, at]))
     ]
-    time = next((at for at in moments if at not in clocks or "dat" in names[at].lower()), moments[0])
+    # An index has no heading, or one that belongs to the header's other rows: yfinance heads its times `Price`.
+    used = {at for columns in values.values() for at in columns.values()}
+    index = [at for at in (0, 1, len(names) - 1) if at not in used and meanings[at][0] in ("", "close", "symbol")]
+    moments = (
+        [at for at in ranked["time"] if at not in clocks and times.is_moment(grid.sample[:, at])]
+        or [at for at in index if times.is_moment(grid.sample[:, at], named=False)]
+        or ranked["time"]
+    )
+    if not moments:
+        raise unknown(f"No column holds the time at which a bar opens: the headings are {_listed(names)}.")
+    time = moments[0]
     clock = next((at for at in clocks if at != time), None)
     if clock is None and time + 1 not in used and _is_clock(grid, time + 1) and ":" in str(grid.sample[0, time + 1]):
         clock = time + 1
@@ -182,7 +185,7 @@ def _by_content(grid: Grid) -> Layout:
         raise unknown("The file has no header, and none of its first columns holds times.")
     texts = [at for at in range(time) if sample[:, at].str.contains(r"\p{L}").all()]
     rough = np.array([numbers.roughly(column) for column in sample[:, time + 1 : time + 11]]).reshape(-1, sample.height)
-    for skip in (0, 1) if _is_clock(grid, time + 1) else (0,):
+    for skip in (1, 0) if _is_clock(grid, time + 1) else (0,):
         if order := _order(rough[skip : skip + 4]):
             first = time + 1 + skip
             columns = {role: first + place for role, place in zip(PRICES, order, strict=True)}

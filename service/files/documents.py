@@ -39,7 +39,8 @@ def grids(text: bytes) -> list[Grid]:
     """The bars in a JSON document, or in JSON lines. Collections that are laid out alike share a grid."""
     found = defaultdict(list)
     for collection in _search(_parse(text), None):
-        found[collection.names, len(collection.columns), collection.symbol is None].append(collection)
+        if collection.columns and collection.columns[0]:
+            found[collection.names, len(collection.columns), collection.symbol is None].append(collection)
     require_at_most(MAX_LAYOUTS, len(found), "layouts of bars")
     if not found:
         raise unreadable(

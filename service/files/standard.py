@@ -22,6 +22,7 @@ def table(data: bytes, options: ReadOptions) -> Table | None:
     if not start or options != ReadOptions(options.timezone):
         return None
     kind: pl.DataType
+    seconds: pl.Expr
     first, time = start[2].decode(), pl.col("time")
     if _EPOCH.fullmatch(first):
         kind, unit = pl.Int64(), epoch_unit(int(first))

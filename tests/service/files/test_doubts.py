@@ -157,6 +157,10 @@ def test_without_a_header_a_close_that_comes_first_is_noticed():
     assert (read(newest_first)[0].bars["open"] == bars["open"][::-1]).all()
 
 
+def test_without_a_header_a_time_of_day_is_not_taken_for_a_flat_bars_low():
+    assert read("20240118,000100,500,500,500,500,7")[0].bars.tolist() == [(1_705_536_060, 500, 500, 500, 500, 7)]
+
+
 def test_symbols_under_an_unknown_heading_are_not_merged():
     content = text("Market," + STANDARD, "A,{t}," + OHLCV + "\nB,{t},4,5,3,4,1", DAYS)
     assert refusal(content).code == "repeated_times"
@@ -199,6 +203,7 @@ def test_a_file_may_mark_its_newest_bar_unfinished():
         ("<!DOCTYPE html><p>Too many requests", "web page"),
         ('{"error": "rate limit"}', "rate limit"),
         ("```json\n" + JSONS["ccxt"] + "\n```", "code fence"),
+        ('{"open": {}, "high": {}, "low": {}, "close": {}}', "no bars"),
         (JSONS["ccxt"][:-9], "cut short"),
         (PLAIN + '2024-03-14,"1,2,3,4\n' + PLAIN, "quote"),
         (gzip.compress(PLAIN.encode())[:-9], "cut short"),

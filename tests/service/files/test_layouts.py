@@ -96,6 +96,11 @@ TEXTS = {
         "A,60,{t:%Y%m%d,%H%M%S}," + OHLCV,
         HOURS,
     ),
+    "forexite": (
+        "<TICKER>,<DTYYYYMMDD>,<TIME>,<OPEN>,<HIGH>,<LOW>,<CLOSE>,<VOL>",
+        "A,{t:%Y%m%d,%H%M%S}," + OHLCV,
+        HOURS,
+    ),
     "metastock": ("", "A,D,{t:%Y%m%d}," + OHLCV, DAYS),
     "forex tester": ("", "A,{t:%Y%m%d,%H%M%S}," + OHLCV, HOURS),
     "cryptodatadownload": (

@@ -46,7 +46,7 @@ def command(
     try:
         from barcast.service import feed
     except ModuleNotFoundError as error:
-        raise click.ClickException(f"{error}. The feed is an extra: pip install 'barcast[feed]'") from error
+        raise click.ClickException(f"{error}. The feed is an extra: pip install '.[feed]'") from error
     try:
         config = dict(json.loads(ccxt_config))
     except (ValueError, TypeError) as error:

@@ -6,7 +6,7 @@ from barcast.kernels.shape import Floats
 from barcast.model.forecast import HORIZONS, LEVELS, Rows
 from barcast.model.outcomes import Blocks, Ratio
 
-DOUBT = 2.0  # an edge keeps the share that is left after this many standard errors
+LEVEL, DOUBT = 0.01, 2.0  # an edge must show at this level, and keeps what is left after this many standard errors
 DENSITY = 1.8  # of returns with unit variance, summed over the quantiles
 PRIOR_CENTRE, PRIOR_ERROR = 0.5, 0.5
 
@@ -31,7 +31,8 @@ def calibrate(rows: Rows, returns: Floats, blocks: Blocks) -> dict[str, list[flo
         means = rows["edge_bps"][:, : horizon + 1].T / (1e4 * volatility[:, horizon])
         slopes = [_slope(blocks, mean, outcome) for mean in means]
         best = min(range(len(slopes)), key=lambda index: slopes[index].p_value())
-        edges[horizon, best] = np.clip(slopes[best].value - DOUBT * slopes[best].error, 0, 1)
+        if slopes[best].p_value() < LEVEL:
+            edges[horizon, best] = np.clip(slopes[best].value - DOUBT * slopes[best].error, 0, 1)
     return {"centre": np.round(centres, 4).tolist(), "edge": edges.ravel().round(4).tolist()}
 
 

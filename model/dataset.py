@@ -17,7 +17,7 @@ HELD_SHARE = 0.15  # of each stream for stopping early, and as much again for th
 MOST_HELD_BARS, FEWEST_HELD_BARS = 150_000, 75  # of all streams together, and of each
 MOST_BARS = 4_000_000  # about 1 GB of features; past it, the longest streams give only their newest bars
 EVENNESS = 0.7  # a stream counts for its length to this power, so that long ones do not swamp short ones
-# Features that barely change within a stream could name it, and let the network recite its history. Noise blurs them.
+# Features that barely change within a stream could name it, and let the network recite it. Noise blurs them.
 _SLOW = "level_2048 level_8192 body_1024 few_bars few_days unchanged_128 autocorrelation drift_fit run_4 run_16 tails"
 BLUR = dict.fromkeys([*_SLOW.split(), "fickleness"], 0.15)
 BLUR |= {"leverage": 0.4, "skew": 0.6, "trend_1000": 0.6, "timeframe": 1.0}
@@ -26,7 +26,7 @@ _EACH = len(HORIZONS)
 
 @dataclass(frozen=True)
 class Split:
-    """A stream's bars from `first` are trained on, from `stop` decide when to stop, and from `gate` judge the result."""
+    """Bars from `first` are trained on, from `stop` decide when to stop, and from `gate` judge the result."""
 
     series: Series
     first: int

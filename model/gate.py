@@ -42,7 +42,7 @@ class Verdict(BaseModel):
     reason: str
     candidate_loss: float | None = None
     incumbent_loss: float | None = None
-    p_value: float | None = Field(None, description="How often a candidate that is no better would gain this much.")
+    p_value: float | None = Field(default=None, description="How often one that is no better would gain this much.")
     streams: list[StreamVerdict] = []
 
 

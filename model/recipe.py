@@ -20,15 +20,15 @@ class Recipe(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    learning_rate: float | None = Field(None, gt=0, description="AdamW's peak learning rate.")
-    steps: int | None = Field(None, ge=1, le=1_000_000, description="The most steps. The best one is kept.")
-    time_limit_s: float | None = Field(None, gt=0, description="Stop taking steps after this many seconds.")
-    seed: int = Field(0, ge=0, lt=2**63, description="The same seed, bars and device give the same model.")
-    layers: int | None = Field(None, ge=1, description="From scratch only, as are the other four constants.")
-    window: int | None = Field(None, ge=1, description="The width of the block.")
-    key_size: int | None = Field(None, ge=1)
-    heads: int | None = Field(None, ge=1)
-    units: int | None = Field(None, ge=1, description="How many bars each layer attends to.")
+    learning_rate: float | None = Field(default=None, gt=0, description="AdamW's peak learning rate.")
+    steps: int | None = Field(default=None, ge=1, le=1_000_000, description="The most steps. The best one is kept.")
+    time_limit_s: float | None = Field(default=None, gt=0, description="Stop taking steps after this many seconds.")
+    seed: int = Field(default=0, ge=0, lt=2**63, description="The same seed, bars and device give the same model.")
+    layers: int | None = Field(default=None, ge=1, description="From scratch only, as are the other four constants.")
+    window: int | None = Field(default=None, ge=1, description="The width of the block.")
+    key_size: int | None = Field(default=None, ge=1)
+    heads: int | None = Field(default=None, ge=1)
+    units: int | None = Field(default=None, ge=1, description="How many bars each layer attends to.")
 
     def shape(self, base: Snapshot | None) -> Shape:
         """The shape of the model that training from `base` gives. None is scratch."""

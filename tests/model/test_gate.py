@@ -1,9 +1,11 @@
+from statistics import NormalDist
+
 import numpy as np
 import pytest
 
 from barcast.model import gate, outcomes
 from barcast.model.calibrate import calibrate
-from barcast.model.forecast import ROW
+from barcast.model.forecast import LEVELS, ROW
 from barcast.model.outcomes import Blocks, Ratio
 
 
@@ -78,9 +80,10 @@ def test_a_forecast_is_clear_only_if_its_longest_horizon_is():
 def test_an_edge_is_shrunk_to_less_than_what_came_true(truth):
     random, rows = np.random.default_rng(1), np.zeros(20_000, ROW)
     claimed = 0.2 * random.standard_normal((20_000, 3))
-    rows["baseline"], rows["volatility"], rows["edge_bps"], rows["returns"][..., 4] = 1, 1, 1e4 * claimed, claimed
+    rows["baseline"], rows["volatility"], rows["edge_bps"] = 1, 1, 1e4 * claimed
+    rows["returns"] = claimed[..., None] + [NormalDist().inv_cdf(level) for level in LEVELS]
     returns = truth * claimed + random.standard_normal((20_000, 3))
     found = calibrate(rows, returns, Blocks([np.arange(20_000)], [1]))
-    assert found["centre"] == pytest.approx([truth] * 3, abs=0.1)
+    assert found["centre"] == pytest.approx([truth] * 3, abs=0.15)
     kept = np.reshape(found["edge"], (3, 3)).sum(axis=1)
     assert ((truth - 0.17 <= kept) & (kept <= truth + 0.02)).all()

@@ -25,7 +25,7 @@ from barcast.kernels.sequences import Sequences
 from barcast.kernels.shape import Floats, Shape, Weights
 from barcast.kernels.step import Stepper
 from barcast.kernels.trainer import Trainer
-from barcast.kernels.weights import random_weights
+from barcast.kernels.weights import random_weights, rounded_to_halves
 from benchmarks import peer_onnx, peer_torch
 from benchmarks.workload import COLUMNS, INPUTS, RATE, SHAPES
 
@@ -51,6 +51,7 @@ CASES = [
     *(Case("default", "step", streams) for streams in (1, 64, 1024)),
     Case("default", "history", 100_000),
     Case("default", "train", 16 * TRAINING_ROWS),
+    Case("unrounded", "step", 1),
     *(Case("book", "step", streams) for streams in (1, 64)),
     Case("book", "history", 20_000),
     Case("book", "train", 16 * TRAINING_ROWS),
@@ -81,6 +82,8 @@ def contest(case: Case, device: Device) -> Contest:
         name: weight if name.endswith("weight") else normal(*weight.shape) / 4
         for name, weight in random_weights(shape, seed=0).items()
     }
+    if case.model != "unrounded":
+        weights = rounded_to_halves(weights)  # as barcast's training leaves them
     if case.kind == "step":
         stacks, counts = normal(case.rows, *shape.stacks), random.integers(2, 10_000, case.rows)
         stepper = Stepper(Queue(device, live=True), shape, weights, capacity=case.rows)

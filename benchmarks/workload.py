@@ -12,6 +12,7 @@ Places: TypeAlias = NDArray[np.int32]
 INPUTS, OUTPUTS = 32, 27
 SHAPES = {
     "default": Shape(inputs=INPUTS, outputs=OUTPUTS),
+    "unrounded": Shape(inputs=INPUTS, outputs=OUTPUTS),
     "book": Shape(window=20, key_size=4, heads=8, units=40, inputs=INPUTS, outputs=OUTPUTS),
     "large": Shape(layers=6, window=256, key_size=32, heads=8, units=256, inputs=INPUTS, outputs=OUTPUTS),
 }

@@ -25,7 +25,8 @@ INLINE void weights_backward(Crew crew, Floats sums, Dense dense, Matrix in, Mat
 }
 
 // d_in = d_out x weights, added to d_in if it `adds`.
-INLINE void dense_backward(Crew crew, Matrix d_in, bool adds, Matrix in, Matrix d_out, Floats weights, Floats sums, Dense dense) {
+INLINE void dense_backward(Crew crew, Matrix d_in, bool adds, Matrix in, Matrix d_out, Floats weights, Floats sums,
+                           Dense dense) {
     weights_backward(crew, sums, dense, in, d_out);
     if (adds)
         multiply_add(crew, d_in, d_in, d_out, mirror_of(weights, dense), 1, TILE, dense.inputs, dense.outputs);
@@ -85,7 +86,8 @@ INLINE void age_bias_backward(Floats d_bias, Floats d_scores) {
     }
 }
 
-INLINE void attend_backward(Crew crew, Floats sums, int layer, Floats tape, Floats record, Floats work, Floats handover) {
+INLINE void attend_backward(Crew crew, Floats sums, int layer, Floats tape, Floats record, Floats work,
+                            Floats handover) {
     const Matrix d_scores = by_scores(work + WORK_SCORES);
     EACH(row, SEEN_ROWS, c, 2 * INNER, LANES) store(handover + HANDOVER_SEEN + row * SEEN_STRIDE + c, 0.0f);
     for (int row = 0; row < TILE; row += BLOCK) {
@@ -111,12 +113,13 @@ INLINE void finish_layer_backward(Crew crew, Floats weights, Floats sums, int la
     const Matrix attended = by_rows(record + RECORD_ATTENDED, INNER_STRIDE);
     const Matrix y = by_rows(record + RECORD_Y, WIDTH_STRIDE), hidden = by_rows(record + RECORD_HIDDEN, HIDDEN_STRIDE);
     const Matrix d_hidden = by_rows(work + WORK_HIDDEN, HIDDEN_STRIDE);
+    const Matrix d_attended = by_rows(work + WORK_ATTENDED, INNER_STRIDE);
     norm_backward(crew, d_x, d_x, by_rows(tape + X, TAPE_STRIDE), record + RECORD_X_SCALES);
     dense_backward(crew, d_hidden, false, hidden, d_x, weights, sums, FF2(layer));
     swish_backward(d_hidden.at, record + RECORD_SLOPES);
     dense_backward(crew, d_x, true, y, d_hidden, weights, sums, FF1(layer));
     norm_backward(crew, d_before, d_x, y, record + RECORD_Y_SCALES);
-    dense_backward(crew, by_rows(work + WORK_ATTENDED, INNER_STRIDE), false, attended, d_before, weights, sums, W0(layer));
+    dense_backward(crew, d_attended, false, attended, d_before, weights, sums, W0(layer));
 }
 
 // Collects the gradients of a tile's queries, keys and values from its own handover and those of the tiles after it.
@@ -134,7 +137,8 @@ INLINE void collect(Floats d_qkv, Floats handover, int following) {
 }
 
 // Adds a tile's loss and weight to the crew's totals, and leaves the gradient of its outputs.
-INLINE void measure(Crew crew, Floats sums, Matrix d_outputs, Floats work, Floats outputs, global const float *targets, int rows) {
+INLINE void measure(Crew crew, Floats sums, Matrix d_outputs, Floats work, Floats outputs,
+                    global const float *targets, int rows) {
     Floats losses = work + WORK_LOSSES;
     EACH(row, TILE, once, 1, 1) {
         Floats gradient = d_outputs.at + row * d_outputs.down;
@@ -175,7 +179,8 @@ KERNEL backward(Floats weights, Floats tapes, Floats records, global const Tile 
         if (stage > 0) {
             const Matrix d_before = by_rows(handover + HANDOVER_X, WIDTH_STRIDE);
             finish_layer_backward(crew, weights, sums, stage - 1, tape, record, work, d_x, d_before);
-            attend_backward(crew, sums, stage - 1, tape_at(tapes, tape_rows, stage - 1, tile.place), record, work, handover);
+            Floats before = tape_at(tapes, tape_rows, stage - 1, tile.place);
+            attend_backward(crew, sums, stage - 1, before, record, work, handover);
         } else if (INPUTS) {
             weights_backward(crew, sums, INPUT(0), by_rows(record + RECORD_INPUTS, INPUTS), d_x);
         }

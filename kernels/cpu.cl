@@ -82,7 +82,7 @@ INLINE void turn(vec *rows) {
     }
 }
 
-// Within 3e-7 of exp, and exactly 0 below -88. NaN stays NaN.
+// 2 to a whole power, times a polynomial good to 3e-7 for the fraction. Exactly 0 below -88. NaN stays NaN.
 INLINE vec exponential(vec x) {
     // Adding this rounds to an integer, and leaves the biased exponent in the low bits.
     const float rounder = 12582912.0f + 127.0f;
@@ -90,7 +90,8 @@ INLINE vec exponential(vec x) {
     power = power < -127.0f ? (vec)(-127.0f) : power;
     power = power > 126.0f ? (vec)(126.0f) : power;
     const vec rounded = power + rounder, f = power - (rounded - rounder);
-    const vec series = ((((1.3276472e-3f * f + 9.6755413e-3f) * f + 5.5507133e-2f) * f + 0.24022120f) * f + 0.69314697f) * f + 1.0f;
+    vec series = (1.3276472e-3f * f + 9.6755413e-3f) * f + 5.5507133e-2f;
+    series = ((series * f + 0.24022120f) * f + 0.69314697f) * f + 1.0f;
     return series * as_vec(as_ivec(rounded) << 23);
 }
 
@@ -102,15 +103,19 @@ INLINE vec exponential(vec x) {
 INLINE void multiply_block(Crew crew, Product p, int m, int n, const int rows, const int vectors) {
     vec sums[ACCUMULATORS];
     Floats left = p.left.at + m * p.left.down, right = cell(p.right, 0, n);
+    global const half *halves = p.halves + offset_of(p.right, 0, n);
     const Matrix start = {cell(p.start, m, n), p.start.down, 1, p.start.panel, 0};
     const Matrix out = {cell(p.out, m, n), p.out.down, 1, p.out.panel, 0};
     Floats errand = rows > 1 ? next_errand(crew, p.depth, right) : right;
     EACH_SUM(i) sums[i] = p.adds ? load(cell(start, i / vectors, i % vectors * LANES)) : 0.0f;
 #pragma unroll 2
-    for (int k = 0; k < p.depth; k++, left += p.left.across, right += p.right.down) {
-        const Matrix row = {right, 0, 1, p.right.panel, 0};
+    for (int k = 0; k < p.depth; k++, left += p.left.across, right += p.right.down, halves += p.right.down) {
         if (rows > 1) fetch(errand, k);
-        EACH_SUM(i) sums[i] += left[i / vectors * p.left.down] * load(cell(row, 0, i % vectors * LANES));
+        EACH_SUM(i) {
+            const int at = offset_of(p.right, 0, i % vectors * LANES);
+            const vec factor = HALVED && rows == 1 ? JOIN(vload_half, LANES)(0, halves + at) : load(right + at);
+            sums[i] += left[i / vectors * p.left.down] * factor;
+        }
     }
     EACH_SUM(i) store(cell(out, i / vectors, i % vectors * LANES), sums[i]);
 }
@@ -143,6 +148,7 @@ INLINE void multiply_row(Crew crew, Product p, int m) {
 INLINE void compute(Crew crew, Product product) {
     const int whole = product.columns / PANEL * PANEL;
     const int tall = ACCUMULATORS / (PANEL / LANES) * (product.columns <= PANEL / 2 ? 2 : 1);
+    const int lone_rows = (product.rows - tall_rows(product.rows, tall)) % SHORT_BLOCK;
 #pragma nounroll
     for (int index = 0; index < product.batch; index++) {
         const Product p = member_of(product, index);
@@ -150,6 +156,6 @@ INLINE void compute(Crew crew, Product product) {
         for (int n = 0; n < whole; n += PANEL) multiply_panel(crew, p, n, PANEL / LANES, tall);
         if (whole < p.columns) multiply_panel(crew, p, whole, (p.columns - whole) / LANES, tall);
 #pragma nounroll
-        for (int m = p.rows - (p.rows - tall_rows(p.rows, tall)) % SHORT_BLOCK; m < p.rows; m++) multiply_row(crew, p, m);
+        for (int m = p.rows - lone_rows; m < p.rows; m++) multiply_row(crew, p, m);
     }
 }

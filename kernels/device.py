@@ -5,6 +5,7 @@ import mmap
 import threading
 from dataclasses import dataclass, field
 from platform import machine
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from barcast.kernels import programs, runtimes
 
 POCL = "Portable Computing Language"
+INTEL_IN_CALLING_THREAD: Any = 1 << 31
 PROOF = "kernel void square(global float *x) { x[get_global_id(0)] *= x[get_global_id(0)]; }"
 
 
@@ -65,6 +67,14 @@ class Device:
     vector_registers: int
     _programs: dict[tuple[str, int], cl.Program] = field(default_factory=dict, repr=False)
     _building: threading.Lock = field(default_factory=threading.Lock, repr=False)
+
+    def inline_queue(self) -> cl.CommandQueue | None:
+        """A queue whose kernels run in the calling thread, where the runtime has such a thing."""
+        if self.inline:
+            return cl.CommandQueue(self.context, self.inline)
+        if "cl_intel_exec_by_local_thread" in self.target.extensions:
+            return cl.CommandQueue(self.context, self.target, INTEL_IN_CALLING_THREAD)
+        return None
 
     @property
     def largest_buffer(self) -> int:

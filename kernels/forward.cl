@@ -39,19 +39,25 @@ INLINE Matrix bias_of(Floats weights, Dense dense) {
 INLINE Floats age_bias_of(Floats weights, int layer) { return weights + layer * LAYER_SIZE + AGE_BIAS + BLOCK; }
 
 INLINE void multiply(Crew crew, Matrix out, Matrix left, Matrix right, int batch, int rows, int columns, int depth) {
-    const Product product = {out, out, left, right, false, batch, rows, columns, depth};
+    const Product product = {out, out, left, right, 0, false, batch, rows, columns, depth};
     compute(crew, product);
     SYNC;
 }
 
-INLINE void multiply_add(Crew crew, Matrix out, Matrix start, Matrix left, Matrix right, int batch, int rows, int columns, int depth) {
-    const Product product = {out, start, left, right, true, batch, rows, columns, depth};
+INLINE void multiply_add(Crew crew, Matrix out, Matrix start, Matrix left, Matrix right, int batch, int rows,
+                         int columns, int depth) {
+    const Product product = {out, start, left, right, 0, true, batch, rows, columns, depth};
     compute(crew, product);
     SYNC;
 }
 
+// A lone row is bound by reading the weights. HALVED, if not 0, is where a copy of them in half the bytes begins.
 INLINE void dense_forward(Crew crew, Matrix out, Matrix in, Floats weights, Dense dense, int rows) {
-    multiply_add(crew, out, bias_of(weights, dense), in, weights_of(weights, dense), 1, rows, dense.outputs, dense.inputs);
+    const Matrix bias = bias_of(weights, dense), right = weights_of(weights, dense);
+    global const half *halves = (global const half *)(weights + HALVED) + dense.offset + PANEL;
+    const Product product = {out, bias, in, right, halves, true, 1, rows, dense.outputs, dense.inputs};
+    compute(crew, product);
+    SYNC;
 }
 
 INLINE vec without_padding(vec value, int column) {
@@ -89,7 +95,8 @@ INLINE void swish_forward(Floats hidden, Floats slopes, int rows) {
 }
 
 // Copies `given` rows of the caller's, fills the tile up with zeros, and applies the input layer.
-INLINE void enter(Crew crew, Floats weights, Floats tape, Floats record, global const float *inputs, int given, int rows) {
+INLINE void enter(Crew crew, Floats weights, Floats tape, Floats record, global const float *inputs, int given,
+                  int rows) {
     const Matrix x = by_rows(tape + X, TAPE_STRIDE);
     const Matrix copy = INPUTS ? by_rows(record + RECORD_INPUTS, INPUTS) : x;
     const int width = INPUTS ? INPUTS : WINDOW;

@@ -5,6 +5,7 @@ Nothing here is thread-safe. A queue, and all that it made, belongs to one threa
 
 import math
 import sys
+import weakref
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeAlias
@@ -30,8 +31,10 @@ class Queue:
     def __init__(self, device: Device, *, live: bool = False) -> None:
         self.device = device
         self.all_cores = cl.CommandQueue(device.context, device.target)
-        self.commands = cl.CommandQueue(device.context, device.inline) if live and device.inline else self.all_cores
-        self.finish = self.commands.finish
+        self.commands = (device.inline_queue() if live else None) or self.all_cores
+        # Intel's inline queue does each command as it is given, and is slow to say that it has nothing left.
+        immediate = self.commands is not self.all_cores and device.inline is None
+        self.finish: Callable[[], None] = (lambda: None) if immediate else self.commands.finish
         """Wait for everything launched so far."""
 
     def kernel(self, source: str, name: str) -> "Kernel":
@@ -101,7 +104,9 @@ class Kernel:
 
     def __init__(self, queue: Queue, kernel: cl.Kernel) -> None:
         self._queue, self._kernel = queue, kernel
-        self._bound: dict[int, Argument] = {}
+        # On a CPU a buffer's memory goes when its last reference does, so none is let go while work may be using it.
+        self._buffers: dict[int, Buffer] = {}
+        weakref.finalize(self, queue.finish)
 
     def bind(self, *arguments: Argument, first: int = 0) -> "Kernel":
         """Set arguments from index `first` on. An int goes as `int`, a float as `float`, and None as a null buffer."""
@@ -112,7 +117,10 @@ class Kernel:
                 self._kernel.set_arg(index, np.float32(argument))
             else:
                 self._kernel.set_arg(index, argument)
-            self._bound[index] = argument  # OpenCL does not keep a bound buffer alive.
+                if argument is not None:
+                    if self._buffers.setdefault(index, argument) is not argument:
+                        self._queue.finish()
+                    self._buffers[index] = argument
         return self
 
     def launch(self, groups: int, group_size: int = 1) -> None:

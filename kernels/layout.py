@@ -208,6 +208,7 @@ class Layout:
             "BLOCK": BLOCK,
             "LINE": LINE,
             "AHEAD": 0,
+            "HALVED": 0,
             "KEY": self.key,
             "INNER": self.inner,
             "WIDTH": self.width,

@@ -39,13 +39,16 @@ INLINE Matrix batched(Matrix matrix, int next) {
     return matrix;
 }
 
-INLINE Floats cell(Matrix matrix, int row, uint column) {
-    return matrix.at + row * matrix.down + column / PANEL * matrix.panel + column % PANEL;
+INLINE int offset_of(Matrix matrix, int row, uint column) {
+    return row * matrix.down + column / PANEL * matrix.panel + column % PANEL;
 }
+
+INLINE Floats cell(Matrix matrix, int row, uint column) { return matrix.at + offset_of(matrix, row, column); }
 
 // out = (adds ? start : 0) + left x right, for each matrix of a batch. `columns` is a multiple of LANES.
 typedef struct {
     Matrix out, start, left, right;
+    global const half *halves;  // if HALVED, `right` again, exactly, in half precision
     int adds, batch, rows, columns, depth;
 } Product;
 

@@ -1,14 +1,14 @@
 // Clipping and AdamW. Both kernels run as SLICES crews, each on its own slice of the weights.
 
 #define SLICE ((SUMS_SIZE / LANES + SLICES - 1) / SLICES * LANES)
-#define EACH_IN_SLICE(at, end) \
-    EACH(once, 1, offset_, SLICE, LANES) for (int at = get_group_id(0) * SLICE + offset_, due_ = at < (end); due_; due_ = 0)
 
 // Adds up the crews' sums in a fixed order and empties them. Also gives each slice's sum of squares.
 KERNEL gather(Floats all_sums, Floats gradient, Floats squares, int crews) {
     GATHER(crew);
     vec square = 0.0f;
-    EACH_IN_SLICE(at, SUMS_SIZE) {
+    EACH(once, 1, offset, SLICE, LANES) {
+        const int at = get_group_id(0) * SLICE + offset;
+        if (at >= SUMS_SIZE) break;
         vec sum = 0.0f;
         for (size_t part = at; part < (size_t)crews * SUMS_SIZE; part += SUMS_SIZE) {
             sum += load(all_sums + part);
@@ -35,7 +35,9 @@ KERNEL update(Floats weights, Floats gradient, Floats squares, Floats moments, F
     if (get_global_id(0) == 0) *report = sound ? loss : NAN;
     if (!sound) return;
     const float scale = share * fmin(1.0f, clip / (length + CLIP_EPSILON));
-    EACH_IN_SLICE(at, TOTALS) {
+    EACH(once, 1, offset, SLICE, LANES) {
+        const int at = get_group_id(0) * SLICE + offset;
+        if (at >= TOTALS) break;
         Floats first = moments + at, second = first + TOTALS, average = second + TOTALS;
         const vec g = load(gradient + at) * scale;
         const vec m = beta1 * load(first) + (1.0f - beta1) * g, v = beta2 * load(second) + (1.0f - beta2) * g * g;

@@ -65,7 +65,8 @@ INLINE void softmax_forward(Crew crew, Floats scores) {
             sum += share;
         }
         const vec scale = 1.0f / team_sum(crew, sum);
-        ACROSS(seen, first_seen(item), end_seen(item), 1) store(score + seen * BLOCK, load(score + seen * BLOCK) * scale);
+        ACROSS(seen, first_seen(item), end_seen(item), 1)
+            store(score + seen * BLOCK, load(score + seen * BLOCK) * scale);
         ACROSS(unseen, 0, BLOCK - LANES, 1) clear_unseen(score, item, unseen);
     }
     SYNC;

@@ -11,8 +11,8 @@ from barcast.kernels.tiles import Tiles, cut, tile_constants, tile_rows
 
 CORE_WORK = 50_000_000
 """Multiply-adds that one CPU core does in about 2 ms."""
-TAPE_BYTES = 1 << 27
-"""What one round's tapes may take on a GPU."""
+TAPE_BYTES = 1 << 28
+"""The most that one round's tapes may take."""
 
 
 class Sequences:
@@ -28,14 +28,11 @@ class Sequences:
         self._layout = layout = Layout(shape, tuning)
         constants = tile_constants(layout, training=False)
         tile = tile_rows(layout)
-        if tuning.is_cpu:
-            work = tile * (layout.layer_size + 2 * shape.units * layout.inner)
-            self._crews = tuning.cores
-            self._round_tiles = tuning.cores * min(max(CORE_WORK // work, 1 if gentle else 8), 32)
-        else:
-            self._crews = 4 * tuning.cores
-            tile_bytes = 4 * (shape.layers + 1) * (tile + shape.units) * layout.tape_stride
-            self._round_tiles = max(1, min(4 * self._crews, TAPE_BYTES // tile_bytes))
+        self._crews = 4 * tuning.cores  # More than one each, so that a slow or busy core holds up no other.
+        work = tile * (layout.layer_size + 2 * shape.units * layout.inner)
+        each_core = min(max(CORE_WORK // work, 1 if gentle else 8), 32) if tuning.is_cpu else 16
+        tile_bytes = 4 * (shape.layers + 1) * (tile + shape.units) * layout.tape_stride
+        self._round_tiles = max(1, min(each_core * tuning.cores, TAPE_BYTES // tile_bytes))
         self._weights = queue.upload(layout.pack(weights))
         self._records = queue.buffer(4 * self._crews * constants["RECORD_SIZE"])
         self._tapes, self._tape_rows = queue.buffer(0), 0
@@ -75,7 +72,7 @@ class Sequences:
         if inputs.size < 4 * sum(lengths) * layout.taken or outputs.size < 4 * sum(lengths) * layout.delivered:
             raise ValueError(f"the buffers do not hold {sum(lengths)} rows")
         tiles = cut(lengths, layout, self._round_tiles)
-        table = queue.upload(tiles.table)  # This waits, so nothing still uses the buffers that are replaced below.
+        table = queue.upload(tiles.table)
         if tiles.tape_rows > self._tape_rows:
             self._tapes = queue.buffer(4 * (self._shape.layers + 1) * tiles.tape_rows * layout.tape_stride)
             self._tape_rows = tiles.tape_rows

@@ -52,7 +52,8 @@ INLINE vec bias_of_rows(Floats bias, int row, int newest) {
 }
 
 // scores is [stream][head][row].
-INLINE void score_rows(Crew crew, Floats scores, Floats bias, Floats rings, Places places, int layer, Floats tape, int streams) {
+INLINE void score_rows(Crew crew, Floats scores, Floats bias, Floats rings, Places places, int layer, Floats tape,
+                       int streams) {
     EACH(item, streams * HEADS, row, KEY_ROWS, SCORE_VECTORS * LANES) {
         const int stream = item / HEADS, head = item % HEADS, newest = newest_row(places[stream]);
         Floats query = tape + stream * TAPE_STRIDE + head * KEY;

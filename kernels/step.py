@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from barcast.kernels.launch import Buffer, Queue, Shared
 from barcast.kernels.layout import LINE, Layout, Tuning, padded_key, round_up
 from barcast.kernels.shape import Floats, Shape, Weights
+from barcast.kernels.weights import LARGEST_HALF, fit_in_halves
 
 CPU_TILE, GPU_TILE = 12, 8
 """Streams that share one pass over the weights."""
@@ -46,12 +47,18 @@ class Stepper:
         constants["MIX_VECTORS"] = math.gcd(layout.inner // tuning.lanes, 8) if tuning.is_cpu else 1
         constants["SCORE_VECTORS"] = math.gcd(key_rows // tuning.lanes, 8) if tuning.is_cpu else 1
         constants["AHEAD"] = self.bytes_each(shape) // 4 // shape.layers
+        packed = layout.pack(weights)
+        # Only x86 is known to widen halves in one instruction.
+        if tuning.is_cpu and queue.device.vector_floats >= 8 and fit_in_halves(weights):
+            constants["HALVED"] = len(packed)
+            halves = packed.clip(-LARGEST_HALF, LARGEST_HALF).astype(np.float16)
+            packed = np.concatenate([packed, halves.view(np.float32)])
         self._most_crews = tuning.cores if tuning.is_cpu else 8 * tuning.cores
         self._crew_streams = max(1, WORTH_A_CORE // (self.bytes_each(shape) + layout.size)) if tuning.is_cpu else 1
         self._rings = queue.buffer(capacity * self.bytes_each(shape))
         self._kernel = queue.kernel(layout.source(constants, "step"), "step_streams")
         records = queue.buffer(4 * self._most_crews * constants["RECORD_SIZE"])
-        self._kernel.bind(queue.upload(layout.pack(weights)), self._rings, records)
+        self._kernel.bind(queue.upload(packed), self._rings, records)
         self._size(0)
         self._staged: _Staged | None = None
         self._compile()

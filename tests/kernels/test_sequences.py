@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from barcast.kernels.launch import Queue
 from barcast.kernels.sequences import Sequences
 from barcast.kernels.step import Stepper
 from tests.kernels import reference
@@ -79,6 +80,14 @@ def test_working_memory_does_not_grow_with_the_input(usual):
         return sum(size for _, size in queue.guarded) - 4 * rows * (usual.taken + usual.delivered)
 
     assert working_bytes(50_000) < 1.01 * working_bytes(5000)
+
+
+def test_work_in_flight_outlives_what_launched_it(usual):
+    queue, inputs = Queue(usual.device), usual.normal(20_000, usual.taken)
+    expected = Sequences(queue, usual.shape, usual.weights).run(inputs)
+    outputs = queue.buffer(expected.nbytes)
+    Sequences(queue, usual.shape, usual.weights).launch(queue.upload(inputs), outputs, [len(inputs)])
+    assert_close(queue.read(outputs, expected.shape, np.float32), expected, 0)
 
 
 def test_new_weights_take_effect(usual):

@@ -7,9 +7,9 @@ import pytest
 from barcast.kernels.device import DeviceError, open_device
 from barcast.kernels.launch import Queue
 from barcast.kernels.step import Stepper
-from barcast.kernels.weights import random_weights
+from barcast.kernels.weights import fit_in_halves, random_weights, rounded_to_halves
 from tests.kernels import reference
-from tests.kernels.support import SHAPES, assert_close
+from tests.kernels.support import SHAPES, Case, assert_close, device_of
 
 
 def test_one_stream_matches_the_reference_past_wrap_around(case):
@@ -43,6 +43,21 @@ def test_a_count_of_one_empties_the_slot(case):
     outputs = stepper.step(np.array([[0, 1], [1, 1]]), case.normal(1, case.taken).repeat(2, axis=0))
     assert_close(outputs[1], outputs[0], 0)
     assert_close(stepper.stacks(1), stepper.stacks(0), 0)
+
+
+@pytest.mark.parametrize("runtime", ["pocl", "intel"])
+def test_weights_read_as_halves_give_the_same_outputs(runtime):
+    """A lone stream reads the halves, and a block of streams the floats."""
+    case = Case(device_of(runtime), SHAPES["awkward"])
+    weights, inputs = rounded_to_halves(case.weights), case.normal(6, case.taken)
+    assert fit_in_halves(weights)
+    assert not fit_in_halves(case.weights)
+    stepper = Stepper(case.queue(live=True), case.shape, weights, capacity=6)
+    together = stepper.step(np.array([[slot, 1] for slot in range(6)]), inputs)
+    alone = stepper.step(np.array([[0, 1]]), inputs[:1])
+    assert_close(alone, together[:1], 1e-6)
+    assert_close(alone, reference.run(case.shape, weights, inputs[:1])[0])
+    case.queues[0].check()
 
 
 def test_the_same_count_again_revises_the_bar(usual):

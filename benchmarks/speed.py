@@ -114,7 +114,7 @@ def contest(case: Case, device: Device) -> Contest:
 
 
 def peers(case: Case, sides: Contest, on_cuda: bool, quick: bool) -> Iterator[tuple[str, Run]]:
-    """Compiling takes most of a minute a case, so a quick run compiles only what has no faster peer: training."""
+    """Compiling takes most of a minute a case, so on a CPU a quick run compiles only for training."""
     compiles = not quick or case.name == "train"
     if on_cuda:
         yield "PyTorch, CUDA", sides.torch("cuda", False)
@@ -165,13 +165,14 @@ def operations(shape: Shape, case: Case) -> int:
 
 
 @click.command(help=__doc__)
-@click.option("--quick", is_flag=True, help="Shorter timings, and torch.compile only where it is the fastest peer.")
+@click.option("--quick", is_flag=True, help="The default shape only, timed briefly, with torch.compile only for train.")
 @click.option("--json", "output", type=click.Path(dir_okay=False, path_type=Path), help="Also write the rows here.")
 @click.option("--device", "choice", default="auto", envvar="BARCAST_DEVICE")
 @click.option("--case", "names", multiple=True, type=click.Choice([case.name for case in (*CASES, GPU_CASE)]))
 def main(quick: bool, output: Path | None, choice: str, names: tuple[str, ...]) -> None:
     device = open_device(choice)
-    cases = [case for case in (*CASES, GPU_CASE) if case.name in names] or CASES + [GPU_CASE] * (not device.is_cpu)
+    usual = [case for case in CASES if case.model == "default" or not quick] + [GPU_CASE] * (not device.is_cpu)
+    cases = [case for case in (*CASES, GPU_CASE) if case.name in names] or usual
     click.echo(f"{device.name}, {device.target.max_compute_units} compute units\n")
     click.echo(f"{'case':<16}{'barcast µs':>12}{'GFLOP/s':>9}{'peer µs':>13}{'ratio':>7}  peer")
     rows = []

@@ -113,7 +113,7 @@ INLINE void multiply_block(Crew crew, Product p, int m, int n, const int rows, c
         if (rows > 1) fetch(errand, k);
         EACH_SUM(i) {
             const int at = offset_of(p.right, 0, i % vectors * LANES);
-            const vec factor = HALVED && rows == 1 ? JOIN(vload_half, LANES)(0, halves + at) : load(right + at);
+            const vec factor = HALVED ? JOIN(vload_half, LANES)(0, halves + at) : load(right + at);
             sums[i] += left[i / vectors * p.left.down] * factor;
         }
     }

@@ -51,7 +51,7 @@ INLINE void multiply_add(Crew crew, Matrix out, Matrix start, Matrix left, Matri
     SYNC;
 }
 
-// A lone row is bound by reading the weights. HALVED, if not 0, is where a copy of them in half the bytes begins.
+// A step is bound by reading. HALVED, if not 0, is where a copy of the weights in half the bytes begins.
 INLINE void dense_forward(Crew crew, Matrix out, Matrix in, Floats weights, Dense dense, int rows) {
     const Matrix bias = bias_of(weights, dense), right = weights_of(weights, dense);
     global const half *halves = (global const half *)(weights + HALVED) + dense.offset + PANEL;

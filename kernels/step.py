@@ -13,8 +13,9 @@ from barcast.kernels.layout import LINE, Layout, Tuning, padded_key, round_up
 from barcast.kernels.shape import Floats, Shape, Weights
 from barcast.kernels.weights import LARGEST_HALF, fit_in_halves
 
-CPU_TILE, GPU_TILE = 12, 8
-"""Streams that share one pass over the weights."""
+CPU_TILE, LARGE_CPU_TILE, GPU_TILE = 12, 36, 8
+"""Streams that share one pass over the weights: more for a model of over LARGE floats, which no core's cache holds."""
+LARGE = 1_000_000
 WORTH_A_CORE = 3_000_000
 """Bytes of weights and rings that a CPU reads in about the time that waking another core takes."""
 
@@ -39,7 +40,7 @@ class Stepper:
         self._queue, self._shape, self._capacity = queue, shape, capacity
         tuning = Tuning.of(queue.device, shape)
         self._layout = layout = Layout(shape, tuning)
-        tile = CPU_TILE if tuning.is_cpu else GPU_TILE
+        tile = (LARGE_CPU_TILE if layout.size > LARGE else CPU_TILE) if tuning.is_cpu else GPU_TILE
         key_rows = round_up(shape.units, LINE)
         constants = layout.record(
             tile, training=False, shares=tile * shape.heads * key_rows, tape=tile * layout.tape_stride

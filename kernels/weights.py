@@ -20,7 +20,7 @@ def random_weights(shape: Shape, seed: int) -> Weights:
 def rounded_to_halves(weights: Weights) -> Weights:
     """Still float32, with each dense weight moved to the nearest half-precision number: by at most 0.05% of its size.
 
-    A step of one stream then reads them in half the bytes, and gives exactly the same outputs.
+    A step then reads them in half the bytes, and gives exactly the same outputs.
     """
     return {
         name: weight.clip(-LARGEST_HALF, LARGEST_HALF).astype(np.float16).astype(np.float32)

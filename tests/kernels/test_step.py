@@ -47,16 +47,16 @@ def test_a_count_of_one_empties_the_slot(case):
 
 @pytest.mark.parametrize("runtime", ["pocl", "intel"])
 def test_weights_read_as_halves_give_the_same_outputs(runtime):
-    """A lone stream reads the halves, and a block of streams the floats."""
     case = Case(device_of(runtime), SHAPES["awkward"])
-    weights, inputs = rounded_to_halves(case.weights), case.normal(6, case.taken)
-    assert fit_in_halves(weights)
-    assert not fit_in_halves(case.weights)
-    stepper = Stepper(case.queue(live=True), case.shape, weights, capacity=6)
-    together = stepper.step(np.array([[slot, 1] for slot in range(6)]), inputs)
-    alone = stepper.step(np.array([[0, 1]]), inputs[:1])
-    assert_close(alone, together[:1], 1e-6)
-    assert_close(alone, reference.run(case.shape, weights, inputs[:1])[0])
+    case.weights["input.weight"][0, 0] = 0
+    halved = rounded_to_halves(case.weights)
+    whole = halved | {"input.weight": halved["input.weight"].copy()}
+    whole["input.weight"][0, 0] = 1e-30  # too small for a half, and to change a sum
+    assert (fit_in_halves(halved), fit_in_halves(whole)) == (True, False)
+    places, inputs = np.array([[slot, 1] for slot in range(7)]), case.normal(7, case.taken)
+    outputs = [Stepper(case.queue(live=True), case.shape, each, 7).step(places, inputs) for each in (halved, whole)]
+    assert_close(outputs[0], outputs[1], 0)
+    assert_close(outputs[0][6:], reference.run(case.shape, halved, inputs[6:])[0])
     case.queues[0].check()
 
 

@@ -13,7 +13,7 @@ from barcast.kernels.loss import Loss
 from barcast.kernels.sequences import Sequences
 from barcast.kernels.shape import Shape, Weights
 from barcast.kernels.trainer import Trainer
-from barcast.kernels.weights import random_weights
+from barcast.kernels.weights import random_weights, rounded_to_halves
 from barcast.model import calibrate, dataset, features, gate, head, outcomes
 from barcast.model.bars import Series
 from barcast.model.dataset import Batches, HeldOut, Split
@@ -32,7 +32,7 @@ WARMUP_BARS, RECOMMENDED_BARS = 300, 10_000
 BARS_A_STEP = 4096
 FINE_TUNING_RATE, SCRATCH_RATE = 1e-3, 1.5e-3
 FINE_TUNING_STEPS = 240
-SCRATCH_PASSES, FEWEST_SCRATCH_STEPS = 24, 800
+SCRATCH_PASSES, FEWEST_SCRATCH_STEPS = 12, 800
 WEIGHT_DECAY = 0.1
 CHECKS = 20  # on the held-out bars, in a whole run
 PATIENCE = 0.5  # stop after this share of the steps with no new best: a faint pattern takes a while to show
@@ -174,8 +174,9 @@ class Fit:
                 break
 
     def _check(self, weights: Weights, step: int, train_loss: float, rate: float) -> None:
-        rows, loss = self._score(weights)
         sound = all(np.abs(weight).max() <= MAX_WEIGHT for weight in weights.values())
+        weights = rounded_to_halves(weights)  # a live step reads these faster
+        rows, loss = self._score(weights)
         if not (sound and loss < DIVERGED * self.curve[0].validation_loss):
             raise _diverged(step, rate)
         self.curve.append(Point(step=step, train_loss=train_loss, validation_loss=loss))

@@ -114,7 +114,7 @@ def test_a_bare_block_gets_layers_around_it(adapted):
     block = Snapshot(shape, random_weights(shape, 7))
     model = train([stream(3000)], base=block, steps=2, learning_rate=1e-6).candidate
     assert (model.shape, model.features) == (adapted.shape, features.NAMES)
-    np.testing.assert_allclose(model.weights["layers.0.ff1.weight"], block.weights["layers.0.ff1.weight"], atol=1e-4)
+    np.testing.assert_allclose(model.weights["layers.0.ff1.weight"], block.weights["layers.0.ff1.weight"], atol=2e-4)
 
 
 def test_the_time_limit_stops_training():

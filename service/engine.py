@@ -191,7 +191,7 @@ class Engine:
                 self._hand_over(post)
             else:
                 roster.resident.move_to_end(name)
-                batch[name] = live.Planned(post, head, steps)
+                batch[name] = post, head, steps
         self._queue(later)
         for group in self._groups(cold):
             self._spawn(self._warm_for_posts(group, hurry=len(cold) <= WARM_GROUP))

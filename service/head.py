@@ -6,7 +6,8 @@ append is refused and it is read again.
 
 import math
 import struct
-from typing import NamedTuple
+
+import msgspec
 
 from barcast.model import drift, signal
 from barcast.model.bars import PACKED_BAR, Bar
@@ -30,9 +31,10 @@ def _reader(field: str, skip: int = 0, count: int = 1) -> struct.Struct:
 
 _EDGES = {horizon: _reader("edge_bps", index) for index, horizon in enumerate(HORIZONS)}
 _MARKS, _NEXT_BAR = _reader("marks"), _reader("returns", count=len(LEVELS))
+_CALM = 0.0, 0.0  # the drift test's first state
 
 
-class Step(NamedTuple):
+class Step(msgspec.Struct, gc=False):
     bar: Bar
     packed: bytes
     adds: bool  # otherwise it revises the newest bar
@@ -40,9 +42,10 @@ class Step(NamedTuple):
 
 
 class Head:
-    """`rows` and `lefts` (the in-sample countdowns) are those of the bar before the newest, and of the newest."""
+    """`bars`, `rows` and `lefts` (the in-sample countdowns) each start with the newest bar's, and go back."""
 
     __slots__ = (
+        "bars",
         "count",
         "drifting",
         "forecast",
@@ -68,23 +71,19 @@ class Head:
         self.settings, self.unfinished, self.snapshot = entry.settings, entry.unfinished, snapshot
         self.count, self.tail = stored.earlier + len(stored.bars), stored.bars[-TAIL:].tobytes()
         self.issued, self.logged, self.slot = stored.last_issued, stored.logged, -1
+        self.bars: tuple[Bar | None, ...] = (*stored.bars[:-4:-1].tolist(), None, None, None)[:3]
         self.rows, self.lefts, self.forecast, self.preview = (b"", b""), (0, 0), b"", b""
         if warm:
             lefts = snapshot.seen.left(stored.bars[-256:])[-2:].tolist()
-            self.rows, self.lefts = (warm.rows[:1].tobytes(), warm.rows[-1:].tobytes()), (lefts[0], lefts[-1])
+            self.rows, self.lefts = (warm.rows[-1:].tobytes(), warm.rows[:1].tobytes()), (lefts[-1], lefts[0])
         self.settle()
-
-    def bar(self, back: int = 0) -> Bar | None:
-        """The newest bar, or the one `back` before it."""
-        offset = len(self.tail) - (back + 1) * BAR_BYTES
-        return PACKED_BAR.unpack_from(self.tail, offset) if offset >= 0 else None
 
     def plan(self, post: Post, now: float) -> list[Step] | None:
         """The steps for a post that only repeats recent bars, revises the newest or adds a few; otherwise None.
 
         It is a shortcut: what it accepts, `screen` and `merge` would treat in the same way.
         """
-        newest, timeframe, steps = self.bar(), self.name[1], []
+        newest, timeframe, steps = self.bars[0], self.name[1], []
         bars = post.in_utc(post.options.apply(self.settings).timezone, newest) if post.local else post.bars
         front, last, latest = newest[0] if newest else -math.inf, -math.inf, latest_open(timeframe, now)
         for bar, closed in zip(bars, post.closed, strict=True):
@@ -97,8 +96,8 @@ class Head:
                 steps.append(Step(bar, packed, True, running))
                 front = opened
             elif opened == front:
-                same = self.tail.endswith(packed)
-                if self.unfinished and not (running and same) or not (self.unfinished or running or same):  # noqa: RUF021
+                differs = not self.tail.endswith(packed)
+                if (differs or not running) if self.unfinished else (differs and not running):
                     steps.append(Step(bar, packed, False, running))
             elif packed not in self.tail:
                 return None
@@ -109,59 +108,63 @@ class Head:
         if step.adds:
             self.count += 1
             self.tail = self.tail[-(TAIL - 1) * BAR_BYTES :] + step.packed
+            (before, earlier, _), (row_before, _), (left, _) = self.bars, self.rows, self.lefts
         else:
             self.tail = self.tail[:-BAR_BYTES] + step.packed
-        left = self.lefts[step.adds]
-        self.lefts = left, self.snapshot.seen.follow(left, self.bar(1), step.bar)
-        self.rows, self.unfinished = (self.rows[step.adds], row), step.running
+            (_, before, earlier), (_, row_before), (_, left) = self.bars, self.rows, self.lefts
+        self.bars, self.rows, self.unfinished = (step.bar, before, earlier), (row, row_before), step.running
+        self.lefts = self.snapshot.seen.follow(left, before, step.bar), left
 
     def steps_to(self, ahead: "Head") -> list[Step] | None:
         """The live steps that led from this version to a later head's, if its tail still shows them."""
-        behind = ahead.count - self.count
-        if ahead.id != self.id or ahead.read_at > self.version or not self.count or ahead.bar(behind) is None:
+        size = (ahead.count - self.count + 1) * BAR_BYTES
+        if ahead.id != self.id or ahead.read_at > self.version or not self.count or size > len(ahead.tail):
             return None
-        bars = [bar for back in range(behind, -1, -1) if (bar := ahead.bar(back))]
+        bars = PACKED_BAR.iter_unpack(ahead.tail[-size:])
         return [Step(bar, PACKED_BAR.pack(*bar), index > 0, ahead.unfinished) for index, bar in enumerate(bars)]
 
     def settle(self, issued_at: float = 0.0) -> bytes | None:
         """Brings `forecast` and `preview` up to date. Given a time, it issues the forecast if it may, and gives it."""
-        back = int(self.unfinished)
-        closed, state = self.bar(back), (0.0, 0.0)
+        back = 1 if self.unfinished else 0
+        closed, state = self.bars[back], _CALM
         if self.issued:
-            time, close, *_, low, high, _, _, _, _ = PACKED_HEAD.unpack_from(self.issued)
-            state = low, high
+            last = PACKED_HEAD.unpack_from(self.issued)
+            time, state = last[0], last[7:9]
             if closed is None or closed[0] < time + back:  # an issued forecast is final once a later bar exists
                 issued_at = 0.0
-            elif issued_at and (before := self.bar(back + 1)) and before[0] == time:
+            elif issued_at and (before := self.bars[back + 1]) and before[0] == time:
                 quantiles = _NEXT_BAR.unpack_from(self.issued, PACKED_HEAD.size)
-                state = drift.update(state, quantiles, math.log(closed[4]) - math.log(close))
+                state = drift.update(state, quantiles, math.log(closed[4]) - math.log(before[4]))
         self.drifting = drift.drifting(state)
-        self.forecast = self._record(closed, back, state, issued_at) if closed else b""
-        self.preview = self._record(newest, 0, state, 0.0) if back and (newest := self.bar()) else b""
+        self.forecast = self._record(back, state, issued_at)
+        self.preview = self._record(0, state, 0.0) if back else b""
         if not (issued_at and closed):
             return None
         self.issued = self.forecast
         return self.issued
 
-    def _record(self, bar: Bar, back: int, state: tuple[float, float], issued_at: float) -> bytes:
-        snapshot, settings, row, count = self.snapshot, self.settings, self.rows[1 - back], self.count - back
-        flags = int(_MARKS.unpack_from(row)[0]) | IN_SAMPLE * (self.lefts[1 - back] > 0) | DRIFT * self.drifting
-        warmup_left = max(0, snapshot.warmup_bars - count)
-        side = 0
+    def _record(self, back: int, state: tuple[float, float], issued_at: float) -> bytes:
+        if (bar := self.bars[back]) is None:
+            return b""
+        snapshot, settings, row, count = self.snapshot, self.settings, self.rows[back], self.count - back
+        cost_bps, horizon, side = settings.cost_bps, settings.horizon, 0
+        flags = int(_MARKS.unpack_from(row)[0]) | IN_SAMPLE * (self.lefts[back] > 0) | DRIFT * self.drifting
+        warmup_left = snapshot.warmup_bars - count if count < snapshot.warmup_bars else 0
         if back or not self.unfinished:  # a preview is never a trade
-            side = signal.side(_EDGES[settings.horizon].unpack_from(row)[0], settings.cost_bps, warmup_left, flags)
+            side = signal.side(_EDGES[horizon].unpack_from(row)[0], cost_bps, warmup_left, flags)
         head = PACKED_HEAD.pack(
             bar[0],
             bar[4],
             issued_at,
-            settings.cost_bps,
+            cost_bps,
             snapshot.id.encode(),
             count % snapshot.shape.units,
             warmup_left,
-            *state,
+            state[0],
+            state[1],
             flags,
             side,
-            settings.horizon,
+            horizon,
             settings.long_only,
         )
         return head + row

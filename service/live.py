@@ -1,7 +1,7 @@
 """One batch of live bars: launch, commit, reply."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TypeAlias
 
 from barcast.model.errors import BarcastError
 from barcast.service.head import Head, Step
@@ -15,10 +15,7 @@ FOLD_AFTER = 192  # log rows, and up to STAGGER more, since many streams fill up
 STAGGER = 128
 
 
-class Planned(NamedTuple):
-    post: Post
-    head: Head
-    steps: list[Step]
+Planned: TypeAlias = tuple[Post, Head, list[Step]]
 
 
 def serve(
@@ -67,11 +64,12 @@ def _receipt(post: Post, head: Head, steps: list[Step]) -> Receipt:
 
 
 def _append(post: Post, head: Head, steps: list[Step], closed_before: int, now: float) -> Append:
-    old, head.settings = head.settings, post.options.apply(head.settings)
+    old, newest = head.settings, head.bars[0]
+    if post.options.changes:
+        head.settings = post.options.apply(old)
     fresh = head.count - head.unfinished > closed_before or (steps and not head.unfinished)
     issued = head.settle(now if fresh else 0.0)
-    bars = b"".join([step.packed for step in steps])
-    newest = steps[-1].bar if steps else head.bar()
+    bars = steps[0].packed if len(steps) == 1 else b"".join([step.packed for step in steps])
     settings = None if head.settings is old else head.settings
     return Append(
         head.id, head.version, head.name, bars, issued, head.count, newest and newest[0], head.unfinished, settings

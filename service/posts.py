@@ -1,10 +1,10 @@
 """Bars on their way to one stream, and what became of them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
+import msgspec
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -61,8 +61,7 @@ class Options(Changes):
     format: Literal["json", "csv"] = Field("json", description="`csv` replies with a header and flat rows.")
 
 
-@dataclass(slots=True)
-class Receipt:
+class Receipt(msgspec.Struct, gc=False):
     """`forecast` and `preview` are packed records, or empty."""
 
     added: int
@@ -75,16 +74,15 @@ class Receipt:
     each: Forecasts | None = None
 
 
-@dataclass(slots=True)
-class Post:
+class Post(msgspec.Struct):
     """One stream's share of a request: listed bars, or a file that is read once its time zone is known."""
 
     name: Name
     options: Options
-    bars: list[Bar] = field(default_factory=list)
-    closed: list[bool | None] = field(default_factory=list)
-    local: list[int] = field(default_factory=list)  # the bars whose times carry no offset
-    unreadable: list[str] = field(default_factory=list)  # why each listed bar that was skipped could not be read
+    bars: list[Bar] = []
+    closed: list[bool | None] = []
+    local: list[int] = []  # the bars whose times carry no offset
+    unreadable: list[str] = []  # why each listed bar that was skipped could not be read
     file: Callable[[str], Table] | None = None
     each: bool = False
     heavy: bool = False  # whether it is, or is part of, a large request

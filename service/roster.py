@@ -7,7 +7,7 @@ from barcast.kernels.device import Device
 from barcast.model.forecast import ROW
 from barcast.model.forecaster import Slots, Warm
 from barcast.model.snapshot import Snapshot
-from barcast.service.head import BAR_BYTES, Head, Step
+from barcast.service.head import Head, Step
 from barcast.service.store.streams import Name
 
 ROW_BYTES = ROW.itemsize
@@ -85,4 +85,4 @@ class Roster:
 
 
 def _shelve(head: Head) -> None:
-    head.slot, head.tail = -1, head.tail[-BAR_BYTES:]
+    head.slot, head.tail = -1, b""

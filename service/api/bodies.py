@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 import msgspec
 
@@ -45,6 +45,7 @@ class Addressed(msgspec.Struct):
     timeframe: str | None = None
 
 
+_parse_time = lru_cache(maxsize=64)(parse_time)  # many streams' bars share a time
 _all = msgspec.json.Decoder(list[Sent] | Sent, strict=False).decode
 _one = msgspec.json.Decoder(Sent, strict=False).decode
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -172,7 +173,7 @@ def _add(post: Post, sent: Sent | tuple[Addressed, str], index: int) -> InvalidB
     try:
         if isinstance(sent, tuple):
             raise ValueError(sent[1])
-        time, local = parse_time(sent.time)
+        time, local = _parse_time(sent.time)
     except ValueError as error:
         message = f"Bar {index}: {str(error).rstrip('.')}."
         if not post.options.skip_invalid:

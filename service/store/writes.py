@@ -3,8 +3,9 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from operator import attrgetter
 
+import msgspec
 import numpy as np
 
 from barcast.model.bars import Bars
@@ -22,7 +23,7 @@ class Conflict(Exception):
     """The stream changed after it was read: read it and plan again."""
 
 
-class Append(NamedTuple):
+class Append(msgspec.Struct, gc=False):
     """Live bars for the log. With no bars and no settings it only checks that the version is still current."""
 
     id: int
@@ -59,46 +60,53 @@ class Writes:
     def append(self, appends: Sequence[Append]) -> list[int | Exception]:
         """Commits what it can in one transaction. For each: the stream's id, or why it was left out."""
         outcomes: dict[Name, int | Exception] = {}
-        while todo := sorted(each for each in appends if each.name not in outcomes):  # one order, so no deadlock
+        todo = sorted(appends, key=attrgetter("id", "name"))  # every node locks in one order, so none deadlock
+        while todo:
             try:
                 with self.database.write() as connection:
                     done = self._append(connection, todo)
                 outcomes |= done
+                break
             except Conflict:
                 with self.database.read() as connection:
                     outcomes |= {each.name: Conflict() for each in todo if each.id and _is_stale(connection, each)}
+                todo = [each for each in todo if each.name not in outcomes]
         return [outcomes[each.name] for each in appends]
 
     def _append(self, connection: Connection, appends: list[Append]) -> dict[Name, int | Exception]:
         outcomes: dict[Name, int | Exception] = {}
         now, room = time.time(), None
-        updates, logged = [], []
+        updates, logged, settings = [], [], []
         for each in appends:
-            stream, version, name, bars, issued, total, newest, unfinished, settings = each
-            if not stream:
+            if not (stream := each.id):
                 room = self._room(connection) if room is None else room - 1
                 try:
                     self._require_room(room, 1)
-                    stream = _create(connection, name)
+                    stream = _create(connection, each.name)
                 except (Conflict, BarcastError) as refusal:
-                    outcomes[name] = refusal
+                    outcomes[each.name] = refusal
                     continue
-            outcomes[name] = stream
-            if bars or settings:
-                updates.append((total, newest, int(unfinished), now, _json(settings), stream, version))
+            outcomes[each.name] = stream
+            # sqlite3 binds numbers and bytearrays at once, but looks for an adapter for bytes, bools and None.
+            if each.bars or each.settings:
+                updates.append((each.total, each.newest, int(each.unfinished), now, stream, each.version))
             elif _is_stale(connection, each):
-                outcomes[name] = Conflict()
-            if bars:
-                logged.append((stream, version + 1, bars, issued))
+                outcomes[each.name] = Conflict()
+            if each.bars:
+                logged.append((stream, each.version + 1, bytearray(each.bars), each.issued and bytearray(each.issued)))
+            if each.settings:
+                settings.append((each.settings.model_dump_json(), stream))
         if updates:
             updated = connection.executemany(
-                """UPDATE streams SET version = version + 1, bars = ?, newest = ?, unfinished = ?, touched = ?,
-                   settings = COALESCE(?, settings) WHERE id = ? AND version = ?""",
+                """UPDATE streams SET version = version + 1, bars = ?, newest = ?, unfinished = ?, touched = ?
+                   WHERE id = ? AND version = ?""",
                 updates,
             )
             if updated.rowcount != len(updates):
                 raise Conflict
             connection.executemany("INSERT INTO log VALUES (?, ?, ?, ?)", logged)
+            if settings:
+                connection.executemany("UPDATE streams SET settings = ? WHERE id = ?", settings)
             self.database.notify(connection, "streams")
         return outcomes
 
@@ -145,7 +153,13 @@ class Writes:
             raise Conflict
         if rewrite.changes:
             newest = int(bars["time"][-1]) if len(bars) else None
-            values = earlier + len(bars), newest, int(rewrite.unfinished), time.time(), _json(rewrite.settings)
+            values = (
+                earlier + len(bars),
+                newest,
+                int(rewrite.unfinished),
+                time.time(),
+                rewrite.settings.model_dump_json(),
+            )
             updated = connection.execute(
                 """UPDATE streams SET version = version + 1, bars = ?, newest = ?, unfinished = ?, touched = ?,
                    settings = ? WHERE id = ? AND version = ?""",
@@ -204,15 +218,11 @@ class Writes:
 def _create(connection: Connection, name: Name) -> int:
     created = connection.execute(
         "INSERT INTO streams (symbol, timeframe, settings) VALUES (?, ?, ?) ON CONFLICT DO NOTHING RETURNING id",
-        (*name, _json(DEFAULTS)),
+        (*name, DEFAULTS.model_dump_json()),
     ).fetchall()
     if not created:
         raise Conflict
     return int(created[0][0])
-
-
-def _json(settings: Settings | None) -> str | None:
-    return None if settings is None else settings.model_dump_json()
 
 
 def _is_stale(connection: Connection, append: Append) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import DTypeLike, NDArray
 
+from barcast.kernels import programs
 from barcast.kernels.device import Device, DeviceError, page_aligned
 
 Buffer: TypeAlias = cl.Buffer
@@ -39,7 +40,9 @@ class Queue:
 
     def kernel(self, source: str, name: str) -> "Kernel":
         """A kernel with its own arguments. Its program is built once for each device and source."""
-        return Kernel(self, cl.Kernel(self.device.program(source, live=self.commands is not self.all_cores), name))
+        return Kernel(
+            self, programs.kernel(self.device.program(source, live=self.commands is not self.all_cores), name)
+        )
 
     def buffer(self, size: int) -> Buffer:
         """`size` zeroed bytes on the device. On a CPU, pages take no memory until they are touched."""

@@ -1,8 +1,10 @@
 """One running server: its store, engine, models and jobs, and the chores that keep them in order."""
 
 import asyncio
+import ctypes
 import gc
 import logging
+import platform
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -40,6 +42,12 @@ def exclusive_database(config: Config) -> Iterator[Database]:
         yield database
 
 
+def _return_free_memory() -> None:
+    """glibc keeps what each bulk thread has freed, which after some uploads is hundreds of megabytes."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 @dataclass
 class Node:
     config: Config
@@ -70,6 +78,9 @@ class Node:
     async def _sweep(self) -> None:
         await self.engine.bulk.run(self.engine.writes.sweep)
 
+    async def _trim(self) -> None:
+        await self.engine.bulk.run(_return_free_memory)
+
     async def _follow(self, listener: ThreadPoolExecutor) -> None:
         try:
             await asyncio.wrap_future(listener.submit(self.engine.database.wait, POLL))
@@ -99,7 +110,7 @@ async def running(config: Config) -> AsyncIterator[Node]:
         engine = Engine(config, database, models.initial())
         await models.start(engine)
         node = Node(config, engine, models, Jobs(config, engine, models))
-        chores = [(node._start, POLL), (node._fold, 0.05), (node._sweep, 600), (models.follow, POLL)]
+        chores = [(node._start, POLL), (node._fold, 0.05), (node._sweep, 600), (node._trim, 5), (models.follow, POLL)]
         if database.shared:
             chores.append((lambda: node._follow(listener), 0.01))
         tasks = [asyncio.create_task(node._repeat(*chore)) for chore in [*chores, (node.jobs.run, POLL)]]

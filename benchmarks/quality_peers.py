@@ -42,7 +42,7 @@ def garch(problem: Problem) -> Reals:
     from arch import arch_model
 
     unit = problem.changes[1 : problem.scored.start].std()
-    model = arch_model(problem.changes / unit, mean="Zero", dist="t", rescale=False)
+    model = arch_model(problem.changes / unit, mean="zero", dist="t", rescale=False)
     fit = model.fit(first_obs=1, last_obs=problem.scored.start, disp="off", show_warning=False)
     variance = model.fix(fit.params).forecast(horizon=LONGEST, start=0).variance.to_numpy().cumsum(axis=1)
     return problem.scaled(unit * np.sqrt(variance[:, np.array(HORIZONS) - 1]))

@@ -49,7 +49,7 @@ def noise(device: Device, seeds: int) -> None:
     for seed in range(seeds):
         series = Series("walk", HOUR, simulate(20_000, seed=100 + seed))
         first = job(series, 10_000, bundled(), device)
-        second = job(series, 20_000, first.candidate if first.verdict.passed else bundled(), device)
+        second = job(series, 20_000, first.candidate, device)  # the adapted model serves, promoted or not
         promoted += [first.verdict.passed, second.verdict.passed]
         click.echo(f"  Seed {seed}. First: {first.verdict.reason} Second: {second.verdict.reason}")
     click.echo(f"Of {seeds} random walks, {promoted[0]} first jobs were promoted, and {promoted[1]} second jobs.")

@@ -36,7 +36,8 @@ SCRATCH_PASSES, FEWEST_SCRATCH_STEPS = 12, 800
 WEIGHT_DECAY = 0.1
 CHECKS = 20  # on the held-out bars, in a whole run
 PATIENCE = 0.5  # stop after this share of the steps with no new best: a faint pattern takes a while to show
-DIVERGED = 1.5  # times the first held-out loss
+OVERFITTED = 1.05  # or once the held-out loss has climbed to this many times the best
+DIVERGED = 1.5  # both losses at this many times the first held-out one
 LISTED = 100  # the most ancestors and stream names in a lineage
 FEATURES_DONE, TRAINING_DONE = 0.03, 0.95
 
@@ -170,14 +171,17 @@ class Fit:
                 losses.clear()
             fraction = FEATURES_DONE + (TRAINING_DONE - FEATURES_DONE) * done
             progress(Progress(stage="training", fraction=fraction, step=step, steps=steps, curve=self.curve))
-            if done == 1 or self.curve[-1].step - self.best.step >= PATIENCE * steps:
+            if done == 1 or self.curve[-1].step - self.best.step >= PATIENCE * steps or self._overfitted():
                 break
+
+    def _overfitted(self) -> bool:
+        return min(point.validation_loss for point in self.curve[-3:]) > OVERFITTED * self.best.validation_loss
 
     def _check(self, weights: Weights, step: int, train_loss: float, rate: float) -> None:
         sound = all(np.abs(weight).max() <= MAX_WEIGHT for weight in weights.values())
         weights = rounded_to_halves(weights)  # a live step reads these faster
         rows, loss = self._score(weights)
-        if not (sound and loss < DIVERGED * self.curve[0].validation_loss):
+        if not (sound and min(loss, train_loss) < DIVERGED * self.curve[0].validation_loss):
             raise _diverged(step, rate)
         self.curve.append(Point(step=step, train_loss=train_loss, validation_loss=loss))
         if loss < self.best.validation_loss:

@@ -89,6 +89,12 @@ def test_the_best_step_is_kept():
     assert outcome.candidate.lineage["training"]["best_step"] == best.step < outcome.curve[-1].step < 200
 
 
+def test_memorising_the_fewest_bars_ends_early_and_is_not_divergence():
+    outcome = train([stream(1000)], steps=1500, learning_rate=1e-2)
+    assert outcome.curve[-1].validation_loss > 1.05 * outcome.curve[0].validation_loss
+    assert outcome.curve[-1].step < 750
+
+
 def test_the_seed_decides_the_model_and_it_survives_saving(adapted, tmp_path):
     same, other = (train([stream(3000)], steps=10, seed=seed).candidate for seed in (0, 1))
     assert adapted.id == same.id

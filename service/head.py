@@ -69,7 +69,7 @@ class Head:
         entry = stored.entry
         self.name, self.id, self.version, self.read_at = entry.name, entry.id, entry.version, entry.version
         self.settings, self.unfinished, self.snapshot = entry.settings, entry.unfinished, snapshot
-        self.count, self.tail = stored.earlier + len(stored.bars), stored.bars[-TAIL:].tobytes()
+        self.count, self.tail = stored.earlier + len(stored.bars), bytearray(stored.bars[-TAIL:].tobytes())
         self.issued, self.logged, self.slot = stored.last_issued, stored.logged, -1
         self.bars: tuple[Bar | None, ...] = (*stored.bars[:-4:-1].tolist(), None, None, None)[:3]
         self.rows, self.lefts, self.forecast, self.preview = (b"", b""), (0, 0), b"", b""
@@ -107,10 +107,11 @@ class Head:
         """Moves on by one step, whose row the device has computed."""
         if step.adds:
             self.count += 1
-            self.tail = self.tail[-(TAIL - 1) * BAR_BYTES :] + step.packed
+            del self.tail[: -(TAIL - 1) * BAR_BYTES]
+            self.tail += step.packed
             (before, earlier, _), (row_before, _), (left, _) = self.bars, self.rows, self.lefts
         else:
-            self.tail = self.tail[:-BAR_BYTES] + step.packed
+            self.tail[-BAR_BYTES:] = step.packed
             (_, before, earlier), (_, row_before), (_, left) = self.bars, self.rows, self.lefts
         self.bars, self.rows, self.unfinished = (step.bar, before, earlier), (row, row_before), step.running
         self.lefts = self.snapshot.seen.follow(left, before, step.bar), left
@@ -123,7 +124,7 @@ class Head:
         bars = PACKED_BAR.iter_unpack(ahead.tail[-size:])
         return [Step(bar, PACKED_BAR.pack(*bar), index > 0, ahead.unfinished) for index, bar in enumerate(bars)]
 
-    def settle(self, issued_at: float = 0.0) -> bytes | None:
+    def settle(self, issued_at: float = 0.0) -> bytes:
         """Brings `forecast` and `preview` up to date. Given a time, it issues the forecast if it may, and gives it."""
         back = 1 if self.unfinished else 0
         closed, state = self.bars[back], _CALM
@@ -139,7 +140,7 @@ class Head:
         self.forecast = self._record(back, state, issued_at)
         self.preview = self._record(0, state, 0.0) if back else b""
         if not (issued_at and closed):
-            return None
+            return b""
         self.issued = self.forecast
         return self.issued
 

@@ -9,7 +9,7 @@ from barcast.service.posts import Post, Receipt
 from barcast.service.rebuild import ATTEMPTS, contended
 from barcast.service.roster import Roster
 from barcast.service.store.streams import Name
-from barcast.service.store.writes import Append, Writes
+from barcast.service.store.writes import Append, Writes, next_version
 
 FOLD_AFTER = 192  # log rows, and up to STAGGER more, since many streams fill up together
 STAGGER = 128
@@ -37,7 +37,8 @@ def serve(
     for (post, head, steps), append, outcome in zip(batch, appends, writes.append(appends), strict=True):
         changes = bool(steps or append.settings)
         if isinstance(outcome, int):
-            head.id, head.version, head.logged = outcome, head.version + changes, head.logged + bool(steps)
+            if changes:
+                head.id, head.version, head.logged = outcome, append.becomes, head.logged + 1
             if head.logged >= FOLD_AFTER + head.id % STAGGER:
                 head.logged = 0
                 unfolded.add(head.name)
@@ -72,5 +73,14 @@ def _append(post: Post, head: Head, steps: list[Step], closed_before: int, now: 
     bars = steps[0].packed if len(steps) == 1 else b"".join([step.packed for step in steps])
     settings = None if head.settings is old else head.settings
     return Append(
-        head.id, head.version, head.name, bars, issued, head.count, newest and newest[0], head.unfinished, settings
+        head.id,
+        head.version,
+        head.name,
+        bars,
+        issued,
+        head.count,
+        newest and newest[0],
+        head.unfinished,
+        settings,
+        next_version(head.version, now),
     )

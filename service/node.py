@@ -21,6 +21,8 @@ from barcast.service.models import Models
 from barcast.service.store.database import Database, StoreError, open_database
 
 POLL = 0.5  # seconds between looks at what other nodes and workers have done, if no notification comes
+COMPACT_AFTER = 50_000  # folded log rows
+SWEEP_EVERY = 600  # seconds
 SWITCH_INTERVAL = 0.0002  # a live bar gives up the GIL a dozen times, and waits this long for a busy thread each time
 log = logging.getLogger(__name__)
 
@@ -55,6 +57,8 @@ class Node:
     models: Models
     jobs: Jobs
     store_works: bool = True
+    _folded_rows: int = 0
+    _live_rows: int = 0
 
     def trouble(self) -> str | None:
         """Why it is not ready, if it is not."""
@@ -69,14 +73,24 @@ class Node:
             await self.engine.start()
             gc.freeze()  # or each full collection walks every imported module, while bars wait
 
+    async def _maintain(self) -> None:
+        await self.engine.bulk.run(self.engine.database.maintain)
+
     async def _fold(self) -> None:
         engine = self.engine
-        await engine.bulk.run(engine.database.maintain)
-        for _ in range(min(64, len(engine.unfolded))):
-            await engine.bulk.run(engine.rebuilder.fold, engine.unfolded.pop())
+        if names := [engine.unfolded.pop() for _ in range(min(64, len(engine.unfolded)))]:
+            self._folded_rows += await engine.bulk.run(engine.rebuilder.fold, names)
+        if self._folded_rows > max(COMPACT_AFTER, self._live_rows):  # so that a pass frees about half of what it reads
+            await self._compact()
+
+    async def _compact(self) -> None:
+        self._folded_rows = 0
+        self._live_rows = await self.engine.bulk.run(self.engine.writes.compact)
 
     async def _sweep(self) -> None:
+        await asyncio.sleep(SWEEP_EVERY)
         await self.engine.bulk.run(self.engine.writes.sweep)
+        await self._compact()
 
     async def _trim(self) -> None:
         await self.engine.bulk.run(_return_free_memory)
@@ -110,7 +124,14 @@ async def running(config: Config) -> AsyncIterator[Node]:
         engine = Engine(config, database, models.initial())
         await models.start(engine)
         node = Node(config, engine, models, Jobs(config, engine, models))
-        chores = [(node._start, POLL), (node._fold, 0.05), (node._sweep, 600), (node._trim, 5), (models.follow, POLL)]
+        chores = [
+            (node._start, POLL),
+            (node._maintain, 0.05),
+            (node._fold, 0.05),
+            (node._sweep, 0),
+            (node._trim, 5),
+            (models.follow, POLL),
+        ]
         if database.shared:
             chores.append((lambda: node._follow(listener), 0.01))
         tasks = [asyncio.create_task(node._repeat(*chore)) for chore in [*chores, (node.jobs.run, POLL)]]

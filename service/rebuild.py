@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TypeAlias, TypeVar
 
@@ -64,21 +65,24 @@ class Rebuilder:
         warms = iter(self.bulk.runner.warm(snapshot, filled) if filled else ())
         return [(Head(each, snapshot, warm := next(warms) if len(each.bars) else None), warm) for each in streams]
 
-    def fold(self, name: Name) -> None:
-        """Moves a stream's log into its chunks."""
-        stored = self.read(name, END, 0)
-        if stored.logged:
-            unchanged = Merged(stored.bars, stored.entry.unfinished, None)
-            try:
-                self.writes.rewrite([replace(self._rewrite(stored, unchanged, stored.entry.settings), changes=False)])
-            except Conflict:
-                return  # whoever rewrote it has folded it too
+    def fold(self, names: Sequence[Name]) -> int:
+        """Copies streams' logs into their chunks. Gives how many rows that leaves for `Writes.compact`."""
+        rows = 0
+        for name in names:
+            stored = self.read(name, END, 0)
+            if stored.logged:
+                unchanged = Merged(stored.bars, stored.entry.unfinished, None)
+                rewrite = replace(self._rewrite(stored, unchanged, stored.entry.settings), changes=False)
+                with suppress(Conflict):  # whoever rewrote it has folded it too
+                    self.writes.rewrite([rewrite])
+                rows += stored.logged
+        return rows
 
-    def ingest(self, snapshot: Snapshot, post: Post) -> tuple[Warmed, Receipt, bytes | None]:
+    def ingest(self, snapshot: Snapshot, post: Post) -> tuple[Warmed, Receipt, bytes]:
         """Takes any post. Gives the new head, the reply, and the forecast that was issued, if one was."""
         return _retry(post.name, lambda: self._ingest(snapshot, post))
 
-    def _ingest(self, snapshot: Snapshot, post: Post) -> tuple[Warmed, Receipt, bytes | None]:
+    def _ingest(self, snapshot: Snapshot, post: Post) -> tuple[Warmed, Receipt, bytes]:
         name, options, now = post.name, post.options, time.time()
         stored = self.streams.read(name, since=END)
         settings = options.apply(stored.entry.settings)
@@ -128,10 +132,10 @@ class Rebuilder:
 
     def _commit(
         self, snapshot: Snapshot, stored: Stored, merged: Merged, settings: Settings, *, resets_origin: bool
-    ) -> tuple[Stored, Warmed, bytes | None]:
+    ) -> tuple[Stored, Warmed, bytes]:
         entry = stored.entry
         if merged.first_change is None and (settings is entry.settings or not entry.id):
-            return stored, self._warm(snapshot, [stored])[0], None
+            return stored, self._warm(snapshot, [stored])[0], b""
         rewrite = self._rewrite(stored, merged, settings)
         after = replace(
             stored,
@@ -141,8 +145,8 @@ class Rebuilder:
             logged=0,
         )
         head, warm = self._warm(snapshot, [after])[0]
-        issued = head.settle(time.time()) if merged.fresh else None
-        (head.id,) = self.writes.rewrite([replace(rewrite, issued=issued or b"", resets_origin=resets_origin)])
+        issued = head.settle(time.time()) if merged.fresh else b""
+        (head.id,) = self.writes.rewrite([replace(rewrite, issued=issued, resets_origin=resets_origin)])
         return after, (head, warm), issued
 
     def _rewrite(self, stored: Stored, merged: Merged, settings: Settings) -> Rewrite:

@@ -85,4 +85,4 @@ class Roster:
 
 
 def _shelve(head: Head) -> None:
-    head.slot, head.tail = -1, b""
+    head.slot, head.tail = -1, bytearray()

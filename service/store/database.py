@@ -46,6 +46,7 @@ class Database(ABC):
 
     shared: bool  # whether other nodes may write too
     skip_locked: str  # ends a SELECT that claims rows
+    joined: str  # the aggregate that joins a column's bytes, in the order of `version`
     _begin_read: str
     _begin_write: str
     _types: dict[str, str]

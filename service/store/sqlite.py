@@ -27,13 +27,14 @@ class FairLock:
 class Sqlite(Database):
     shared = False
     skip_locked = ""
+    joined = "CAST(group_concat({}, '') AS BLOB)"  # it keeps a subquery's order
     _begin_read = "BEGIN"
     _begin_write = "BEGIN IMMEDIATE"
     _failure = sqlite3.DatabaseError
 
     def __init__(self, path: Path) -> None:
         super().__init__()
-        self._types = {"id": "INTEGER PRIMARY KEY AUTOINCREMENT", "bytes": "BLOB"}
+        self._types = {"id": "INTEGER PRIMARY KEY AUTOINCREMENT", "bytes": "BLOB", "clustered": "WITHOUT ROWID"}
         self._path = path
         self._writing = FairLock()  # SQLite's own way of waiting is to sleep, for a millisecond at least
 

@@ -148,15 +148,14 @@ class Streams:
                    WHERE stream = ? AND first_time >= ? ORDER BY first_time""",
                 (entry.id, _cut(connection, entry.id, since, context)),
             ).fetchall()
-            log = _log(connection, entry.id)
-            unfolded = b"".join(issued for _, issued in log if issued)
+            logged, live, unfolded = self._log(connection, entry.id)
             last_issued = unfolded[-FORECAST.itemsize :] or _last_folded(connection, entry.id)
             earlier, checkpoints = chunks[0][0] if chunks else entry.origin_bars, [row[1] for row in chunks]
             if earlier == entry.origin_bars:
                 origin = connection.execute("SELECT checkpoint FROM origins WHERE stream = ?", (entry.id,)).fetchone()
                 checkpoints[:1] = [origin[0] if origin else b""]
-        bars = _records([row[2] for row in chunks] + [row[0] for row in log], BAR)
-        return Stored(entry, bars, tuple(checkpoints), earlier, len(log), unfolded, last_issued)
+        bars = _records([row[2] for row in chunks] + [live], BAR)
+        return Stored(entry, bars, tuple(checkpoints), earlier, logged, unfolded, last_issued)
 
     def bars(self, name: Name, start: int = BEGINNING, end: int = END, limit: int = END) -> tuple[Entry, Bars]:
         """The newest `limit` bars from `start` to `end`, both included, oldest first."""
@@ -168,14 +167,14 @@ class Streams:
                    WHERE stream = ? AND first_time BETWEEN ? AND ? ORDER BY first_time""",
                 (entry.id, first, end),
             ).fetchall()
-            log = _log(connection, entry.id)
-        return entry, _between(_records([row[0] for row in chunks + log], BAR), start, end, limit)
+            _, live, _ = self._log(connection, entry.id)
+        return entry, _between(_records([row[0] for row in chunks] + [live], BAR), start, end, limit)
 
     def forecasts(self, name: Name, start: int = BEGINNING, end: int = END, limit: int = END) -> Forecasts:
         """The newest `limit` issued forecasts from `start` to `end`, both included, oldest first."""
         with self.database.read() as connection:
             entry = _existing(connection, name)
-            blobs, before = [issued for _, issued in _log(connection, entry.id) if issued], END
+            blobs, before = [self._log(connection, entry.id)[2]], END
             while len(found := _between(_records(blobs, FORECAST), start, end, limit)) < limit:
                 rows = connection.execute(
                     """SELECT layout, records FROM issued
@@ -188,9 +187,20 @@ class Streams:
                 before, blobs = rows[-1][0], [row[1] for row in reversed(rows)] + blobs
         return found
 
-
-def _log(connection: Connection, stream: int) -> list[tuple[bytes, bytes | None]]:
-    return connection.execute("SELECT bars, issued FROM log WHERE stream = ? ORDER BY version", (stream,)).fetchall()
+    def _log(self, connection: Connection, stream: int) -> tuple[int, bytes, bytes]:
+        """How many rows are not folded yet, and their bars and issued forecasts, oldest first."""
+        joined = self.database.joined.format
+        count, bars, issued = connection.execute(
+            f"""WITH RECURSIVE chain AS (
+                    SELECT log.*, folded FROM streams JOIN log ON log.version = streams.version AND stream = id
+                    WHERE id = ? AND log.version > folded
+                    UNION ALL
+                    SELECT log.*, folded FROM chain JOIN log ON log.version = chain.previous AND log.stream = chain.stream
+                    WHERE chain.previous > folded)
+                SELECT COUNT(*), {joined("bars")}, {joined("issued")} FROM (SELECT * FROM chain ORDER BY version) AS ordered""",
+            (stream,),
+        ).fetchone()
+        return count, bars or b"", issued or b""
 
 
 def _last_folded(connection: Connection, stream: int) -> bytes:

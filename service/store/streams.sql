@@ -1,10 +1,12 @@
 -- An id is never reused, and `version` rises with every change, so the pair names one state of one stream.
--- `layout` rises whenever its chunks are replaced. `bars` counts every bar it has had, its origin's included.
+-- Its chunks hold all up to the version `folded`, and `layout` rises whenever they are replaced.
+-- `bars` counts every bar it has had, its origin's included.
 CREATE TABLE streams (
     id {id},
     symbol TEXT NOT NULL,
     timeframe BIGINT NOT NULL,
     version BIGINT NOT NULL DEFAULT 0,
+    folded BIGINT NOT NULL DEFAULT 0,
     layout BIGINT NOT NULL DEFAULT 0,
     bars BIGINT NOT NULL DEFAULT 0,
     newest BIGINT,
@@ -20,14 +22,16 @@ CREATE TABLE origins (
     bars BIGINT NOT NULL,
     checkpoint {bytes} NOT NULL
 );
--- Live changes, not yet folded. Each row's bars follow or revise the newest before them.
+-- Live changes, whose bars follow or revise the newest before them. Their versions are times, so a batch's rows land
+-- together at the table's end. An index by stream would cost a page for each row: they link to the `previous` instead.
 CREATE TABLE log (
-    stream BIGINT NOT NULL,
     version BIGINT NOT NULL,
+    stream BIGINT NOT NULL,
+    previous BIGINT NOT NULL,
     bars {bytes} NOT NULL,
-    issued {bytes},
-    PRIMARY KEY (stream, version)
-);
+    issued {bytes} NOT NULL,
+    PRIMARY KEY (version, stream)
+) {clustered};
 -- A run of bars and the feature checkpoint before it. It is written first, and counts once a chunk names it.
 CREATE TABLE blobs (
     id {id},

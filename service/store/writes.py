@@ -15,12 +15,17 @@ from barcast.model.settings import Settings
 from barcast.service.store.database import Connection, Database
 from barcast.service.store.streams import BEGINNING, CHUNK, DEFAULTS, Entry, Name, Stored, is_sound
 
-BLOBS_A_COMMIT = 4
+BLOBS_A_COMMIT, ROWS_A_COMMIT = 4, 400
 ABANDONED_AFTER = 3600  # seconds for which a blob may wait to be published
 
 
 class Conflict(Exception):
     """The stream changed after it was read: read it and plan again."""
+
+
+def next_version(version: int, now: float) -> int:
+    """A live change's version is the time in microseconds, unless the clock is behind."""
+    return max(version + 1, int(now * 1e6))
 
 
 class Append(msgspec.Struct, gc=False):
@@ -30,11 +35,12 @@ class Append(msgspec.Struct, gc=False):
     version: int
     name: Name
     bars: bytes
-    issued: bytes | None
+    issued: bytes
     total: int
     newest: int | None
     unfinished: bool
     settings: Settings | None
+    becomes: int  # the next version: see `next_version`
 
 
 @dataclass
@@ -89,22 +95,21 @@ class Writes:
             outcomes[each.name] = stream
             # sqlite3 binds numbers and bytearrays at once, but looks for an adapter for bytes, bools and None.
             if each.bars or each.settings:
-                updates.append((each.total, each.newest, int(each.unfinished), now, stream, each.version))
+                updates.append((each.becomes, each.total, each.newest, int(each.unfinished), now, stream, each.version))
+                logged.append((each.becomes, stream, each.version, bytearray(each.bars), bytearray(each.issued)))
             elif _is_stale(connection, each):
                 outcomes[each.name] = Conflict()
-            if each.bars:
-                logged.append((stream, each.version + 1, bytearray(each.bars), each.issued and bytearray(each.issued)))
             if each.settings:
                 settings.append((each.settings.model_dump_json(), stream))
         if updates:
             updated = connection.executemany(
-                """UPDATE streams SET version = version + 1, bars = ?, newest = ?, unfinished = ?, touched = ?
+                """UPDATE streams SET version = ?, bars = ?, newest = ?, unfinished = ?, touched = ?
                    WHERE id = ? AND version = ?""",
                 updates,
             )
             if updated.rowcount != len(updates):
                 raise Conflict
-            connection.executemany("INSERT INTO log VALUES (?, ?, ?, ?)", logged)
+            connection.executemany("INSERT INTO log VALUES (?, ?, ?, ?, ?)", logged)
             if settings:
                 connection.executemany("UPDATE streams SET settings = ? WHERE id = ?", settings)
             self.database.notify(connection, "streams")
@@ -148,8 +153,8 @@ class Writes:
     def _publish(self, connection: Connection, rewrite: Rewrite, retired: list[int]) -> int:
         entry, bars, earlier = rewrite.stored.entry, rewrite.bars, rewrite.earlier
         stream = entry.id or _create(connection, entry.name)
-        claim = "UPDATE streams SET layout = layout + 1 WHERE id = ? AND layout = ?"
-        if not connection.execute(claim, (stream, entry.layout)).rowcount:
+        claim = "UPDATE streams SET layout = layout + 1, folded = ? WHERE id = ? AND layout = ?"
+        if not connection.execute(claim, (entry.version, stream, entry.layout)).rowcount:
             raise Conflict
         if rewrite.changes:
             newest = int(bars["time"][-1]) if len(bars) else None
@@ -169,7 +174,6 @@ class Writes:
                 raise Conflict
             self.database.notify(connection, "streams")
         retired += _drop_chunks(connection, stream, "earlier >= ?", 0 if rewrite.resets_origin else earlier)
-        connection.execute("DELETE FROM log WHERE stream = ? AND version <= ?", (stream, entry.version))
         firsts = enumerate(zip(bars["time"][::CHUNK].tolist(), rewrite.blobs, strict=True))
         connection.executemany(
             "INSERT INTO chunks VALUES (?, ?, ?, ?, ?)",
@@ -191,9 +195,29 @@ class Writes:
         with self.database.write() as connection:
             connection.execute("DELETE FROM streams WHERE id = ?", (entry.id,))
             retired = _drop_chunks(connection, entry.id, "earlier >= ?", 0)
-            for table in ("origins", "log", "issued"):
+            for table in ("origins", "issued"):
                 connection.execute(f"DELETE FROM {table} WHERE stream = ?", (entry.id,))
         self._discard(retired)
+
+    def compact(self) -> int:
+        """Deletes the log rows that are folded, or whose stream is gone, a few pages a commit. Gives how many stay."""
+        after, left = -1, 0
+        with self.database.read() as connection:
+            (last,) = connection.execute("SELECT COALESCE(MAX(version), -1) FROM log").fetchone()
+        while after < last:
+            with self.database.write() as connection:
+                through, rows = connection.execute(
+                    """SELECT MAX(version), COUNT(*)
+                       FROM (SELECT version FROM log WHERE version > ? ORDER BY version LIMIT ?) AS next_rows""",
+                    (after, ROWS_A_COMMIT),
+                ).fetchone()
+                deleted = connection.execute(
+                    """DELETE FROM log WHERE version > ? AND version <= ?
+                       AND version <= COALESCE((SELECT folded FROM streams WHERE id = stream), version)""",
+                    (after, through),
+                )
+                after, left = through or last, left + max(0, rows - deleted.rowcount)
+        return left
 
     def sweep(self) -> None:
         """Removes the blobs of writes that were cut short."""

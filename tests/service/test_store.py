@@ -13,7 +13,7 @@ from barcast.model.simulate import simulate
 from barcast.service.store import writes as writing
 from barcast.service.store.database import FORMAT, StoreError, open_database
 from barcast.service.store.streams import CHUNK, END, Streams
-from barcast.service.store.writes import Append, Conflict, Rewrite, Writes
+from barcast.service.store.writes import Append, Conflict, Rewrite, Writes, next_version
 
 BARS, NAME = simulate(8 * CHUNK + 50), ("X", 3600)
 
@@ -31,7 +31,18 @@ def live(entry, index):
     issued = np.zeros(1, FORECAST)
     issued["time"], issued["position"] = BARS["time"][index], entry.version
     bar, time = BARS[index].tobytes(), int(BARS["time"][index])
-    return Append(entry.id, entry.version, entry.name, bar, issued.tobytes(), index + 1, time, False, None)
+    return Append(
+        entry.id,
+        entry.version,
+        entry.name,
+        bar,
+        issued.tobytes(),
+        index + 1,
+        time,
+        False,
+        None,
+        next_version(entry.version, index % 7),
+    )
 
 
 def blobs(database):
@@ -85,6 +96,22 @@ def test_space_is_given_back(store, database, monkeypatch):
     assert (blobs(database), len(streams.read(NAME).bars)) == (9, len(BARS))
     writes.delete(streams.entry(NAME))
     assert blobs(database) == 0
+
+
+def test_compacting_deletes_only_what_is_folded_or_gone(store, database, monkeypatch):
+    streams, writes = store
+    monkeypatch.setattr(writing, "ROWS_A_COMMIT", 4)
+    names = NAME, ("IDLE", 60), ("GONE", 60)
+    for index in range(10):
+        writes.append([live(streams.read(name).entry, index) for name in names])
+        if index == 6:
+            writes.rewrite([whole(stored := streams.read(NAME), stored.bars, changes=False)])
+    writes.delete(streams.entry(names[2]))
+    writes.compact()
+    with database.read() as connection:
+        assert connection.execute("SELECT COUNT(*) FROM log").fetchone()[0] == 3 + 10
+    for name in names[:2]:
+        assert (streams.read(name).bars.tobytes(), len(streams.forecasts(name))) == (BARS[:10].tobytes(), 10)
 
 
 def test_any_range_reads_the_same_from_chunks_and_log(store):

@@ -35,12 +35,12 @@ class Sqlite(Database):
     def __init__(self, path: Path) -> None:
         super().__init__()
         self._types = {"id": "INTEGER PRIMARY KEY AUTOINCREMENT", "bytes": "BLOB", "clustered": "WITHOUT ROWID"}
-        self._path = path
+        self._path, self._maintaining = path, threading.Lock()
         self._writing = FairLock()  # SQLite's own way of waiting is to sleep, for a millisecond at least
 
     def maintain(self) -> None:
         """Copies the write-ahead log into the database, which a commit would otherwise stall to do."""
-        with self._connection() as connection:
+        with self._maintaining, self._connection() as connection:
             _, pages, _ = connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
             if pages > RESTART_PAGES:
                 # The log starts over only if nothing is left to copy, so copy the last few pages between writers.

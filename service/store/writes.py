@@ -133,8 +133,7 @@ class Writes:
                 with self.database.write() as connection:
                     _stage(connection, pieces[:BLOBS_A_COMMIT])
                 del pieces[:BLOBS_A_COMMIT]
-                if len(pieces) % (8 * BLOBS_A_COMMIT) < BLOBS_A_COMMIT:
-                    self.database.maintain()
+                self.database.maintain()  # little and often: a live commit's fsync waits for the disk too
             with self.database.write() as connection:
                 _stage(connection, pieces)
                 retired: list[int] = []

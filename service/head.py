@@ -13,7 +13,7 @@ from barcast.model import drift, signal
 from barcast.model.bars import PACKED_BAR, Bar
 from barcast.model.forecast import DRIFT, HORIZONS, IN_SAMPLE, LEVELS, PACKED_HEAD, ROW
 from barcast.model.forecaster import Warm
-from barcast.model.screen import is_running, latest_open, plainly_valid
+from barcast.model.screen import EARLIEST, is_running, latest_open, plainly_valid
 from barcast.model.snapshot import Snapshot
 from barcast.service.posts import Post
 from barcast.service.store.streams import Stored
@@ -85,9 +85,9 @@ class Head:
         """
         newest, timeframe, steps = self.bars[0], self.name[1], []
         bars = post.in_utc(post.options.apply(self.settings).timezone, newest) if post.local else post.bars
-        front, last, latest = newest[0] if newest else -math.inf, -math.inf, latest_open(timeframe, now)
-        for bar, closed in zip(bars, post.closed, strict=True):
-            opened, packed = bar[0], PACKED_BAR.pack(*bar)
+        front, last, latest = newest[0] if newest else EARLIEST - timeframe, EARLIEST - 1, latest_open(timeframe, now)
+        for index, bar in enumerate(bars):
+            opened, packed, closed = bar[0], PACKED_BAR.pack(*bar), post.closed[index]
             if opened <= last or not plainly_valid(bar, latest):
                 return None
             last = opened

@@ -118,7 +118,6 @@ class Node:
 async def running(config: Config) -> AsyncIterator[Node]:
     """Loads the active snapshot onto the device. On the way out it finishes whatever was accepted."""
     sys.setswitchinterval(SWITCH_INTERVAL)
-    gc.set_threshold(20_000)  # at the default, one large batch is walked a dozen times over
     with exclusive_database(config) as database, ThreadPoolExecutor(1, "listener") as listener:
         models = Models(config, database)
         engine = Engine(config, database, models.initial())

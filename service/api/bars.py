@@ -161,12 +161,10 @@ def batch_reply(batch: bodies.Batch) -> bytes:
             forecasts.append(render.forecast(post.name, receipt.forecast))
         if receipt.preview:
             previews.append(render.forecast(post.name, receipt.preview))
-    return b'%b,"forecasts":%b%b,"errors":%b}' % (
-        _counts(added, revised, unchanged, skipped, problems[:NAMED_PROBLEMS]),
-        render.array(forecasts),
-        b',"previews":' + render.array(previews) if previews else b"",
-        orjson.dumps([{"index": index, **errors.problem(error)} for index, error in batch.errors]),
-    )
+    counts = _counts(added, revised, unchanged, skipped, problems[:NAMED_PROBLEMS])
+    more = b',"previews":' + render.array(previews) if previews else b""
+    refusals = orjson.dumps([{"index": index, **errors.problem(error)} for index, error in batch.errors])
+    return b"".join([counts, b',"forecasts":[', b",".join(forecasts), b"]", more, b',"errors":', refusals, b"}"])
 
 
 def _receipts(batch: bodies.Batch) -> list[tuple[Post, Receipt]]:

@@ -26,6 +26,7 @@ _OF_SIGNAL = {
     for index, horizon in enumerate(HORIZONS)
 }
 _OF_HORIZONS = operator.itemgetter(*np.column_stack([_PLACES["p_up"], _PLACES["volatility"], _PLACES["returns"]]).flat)
+_WITHOUT_ORDER = int(_PLACES["stop"][0])  # the numbers before this one are all that `hold` needs
 _RETURNS = ",".join(f'"{name}":%b' for name in QUANTILES)
 _HORIZONS = ",".join(f'{{"bars":{bars},"p_up":%b,"volatility":%b,"returns":{{{_RETURNS}}}}}' for bars in HORIZONS)
 _TEMPLATE = (
@@ -55,7 +56,7 @@ def forecast(name: Name, record: bytes, more_flags: int = 0) -> bytes:
     time, close, _, cost, snapshot, position, warmup_left, _, _, flags, side, horizon, long_only = (
         PACKED_HEAD.unpack_from(record)
     )
-    row = np.frombuffer(record, _FLOAT32, ROW_FLOATS, PACKED_HEAD.size)
+    row = np.frombuffer(record, _FLOAT32, ROW_FLOATS if side else _WITHOUT_ORDER, PACKED_HEAD.size)
     numbers = orjson.dumps(row, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")
     edge, size, stop, target = _OF_SIGNAL[horizon]
     order = _NO_ORDER

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,7 @@ def command(**options: Any) -> None:
 
     Keys come from BARCAST_API_KEY and BARCAST_FEED_KEY, never from the command line, where others could read them.
     """
+    gc.set_threshold(50_000)  # at the default, the imports and each large batch are walked many times over
     from barcast.service import app, logs
 
     config = Config(**options, api_key=os.getenv("BARCAST_API_KEY"), feed_key=os.getenv("BARCAST_FEED_KEY"))

@@ -39,6 +39,7 @@ def main(folder: Path, snapshot: Path | None, device: str) -> None:
 def after_costs(runner: Runner, model: Snapshot, every: list[Series]) -> None:
     print("| Cost, bps | Trades | Net return | Sharpe | Drawdown | Break-even cost, bps | p | Edge found |")
     print("|---" * 8 + "|")
+    each = []
     for cost in COSTS:
         result = backtest(runner, model, [(series, Settings(cost_bps=cost)) for series in every]).result
         made = result.trading
@@ -48,10 +49,11 @@ def after_costs(runner: Runner, model: Snapshot, every: list[Series]) -> None:
             "yes" if result.edge_found else "no",
         ]
         print(f"| {' | '.join(cells)} |")
+        for stream in result.streams:
+            own, chance = stream.trading, _shown(stream.p_value, ".2g")
+            each.append(f"  at {cost} bps, {stream.stream}: {own.trades:,} trades, {own.net_return:+.1%}, p {chance}")
+    print(*each, sep="\n")
     print(f"\nBuy and hold: {made.buy_and_hold}; {result.forecasts:,} forecasts from {result.first} to {result.last}")
-    for stream in result.streams:
-        own = stream.trading
-        print(f"  at {COSTS[-1]} bps, {stream.stream}: {own.net_return:+.1%}, p {_shown(stream.p_value, '.2g')}")
 
     print("\n| Horizon | Skill | Inside the 90% interval | Direction called |\n|---|---|---|---|")
     for score in result.horizons:

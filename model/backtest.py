@@ -67,6 +67,7 @@ class Study:
     in_sample: bool
     _evidence: Evidence = field(default_factory=Evidence)
     _streams: list[tuple[Figures, Settings, LeftOut]] = field(default_factory=list)
+    _coarse: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.snapshot.require_servable()
@@ -80,6 +81,8 @@ class Study:
         jumps = forecasts["flags"] & JUMP != 0
         track = Track.of(series.name, series.timeframe, bars, jumps, forecasts[at], at)
         left_out = LeftOut(in_sample=int(ready.sum()) - len(at), warm_up=int((~ready).sum()))
+        if len(track.trades) and (step := _price_step_bps(bars, track.trades)) > max(settings.cost_bps, 1):
+            self._coarse.append(f"{series.name} ({step:,.0f} bps)")
         self._evidence.hindsight |= bool(trained[at].any())
         self._streams.append((self._evidence.add(track).figures(), settings, left_out))
 
@@ -139,7 +142,20 @@ class Study:
                 f"Trades that spanned a jump are kept apart: {apart.trades:,}, returning {apart.net_return:+,.2%}. "
                 "If the jumps were real moves and not splits, count that too."
             )
+        if self._coarse:
+            notes.append(
+                f"One step of the price is more than the cost on {', '.join(self._coarse[:5])}"
+                f"{' and others' * (len(self._coarse) > 5)}. A real spread is at least one step, and rounded prices "
+                "bounce in ways that cannot be traded, so distrust a profit there."
+            )
         return notes
+
+
+def _price_step_bps(bars: Bars, trades: trading.Trades) -> float:
+    """The smallest change of the close, against the price of the median trade."""
+    changes = np.abs(np.diff(bars["close"]))
+    step = changes[changes > 0].min() if changes.any() else 0.0
+    return float(step / np.median(trades["entry_price"]) / trading.BPS)
 
 
 def trade_table(stream: Measured, which: slice = slice(None)) -> dict[str, NDArray[Any]]:

@@ -66,6 +66,14 @@ def test_trained_bars_are_left_out_unless_asked_for(runner, model):
     assert not kept.edge_found and "trained on" in kept.verdict and "flatter" in kept.notes[0]
 
 
+def test_prices_coarser_than_the_cost_are_pointed_out(runner, model):
+    def warnings(bars):
+        return [note for note in backtest(runner, model, [stream(bars)]).result.notes if "One step" in note]
+
+    assert not warnings(BARS)
+    assert "(10 bps)" in warnings(simulate(2000, price=1000, volatility=0.001, decimals=0))[0]
+
+
 def test_a_split_is_neither_a_profit_nor_a_loss(runner, model):
     split = BARS.copy()
     for name in PRICES:

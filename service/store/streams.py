@@ -195,9 +195,11 @@ class Streams:
                     SELECT log.*, folded FROM streams JOIN log ON log.version = streams.version AND stream = id
                     WHERE id = ? AND log.version > folded
                     UNION ALL
-                    SELECT log.*, folded FROM chain JOIN log ON log.version = chain.previous AND log.stream = chain.stream
+                    SELECT log.*, folded FROM chain
+                    JOIN log ON log.version = chain.previous AND log.stream = chain.stream
                     WHERE chain.previous > folded)
-                SELECT COUNT(*), {joined("bars")}, {joined("issued")} FROM (SELECT * FROM chain ORDER BY version) AS ordered""",
+                SELECT COUNT(*), {joined("bars")}, {joined("issued")}
+                FROM (SELECT * FROM chain ORDER BY version) AS ordered""",
             (stream,),
         ).fetchone()
         return count, bars or b"", issued or b""

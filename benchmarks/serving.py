@@ -1,6 +1,7 @@
 """The server end to end, with durability on, beside the bare route: python -m benchmarks.serving [CASE ...]"""
 
 import argparse
+import gzip
 import statistics
 import tempfile
 import time
@@ -11,6 +12,7 @@ import orjson
 import psutil
 
 from barcast.model.simulate import simulate
+from barcast.service.config import MAX_BODY
 from benchmarks.wire import Wire, beside, flood, one_by_one, request
 from tests.server import Server
 from tests.traffic import as_csv, as_json, assert_same, offline, path
@@ -80,6 +82,8 @@ def _live(server: Server, bare: Server) -> None:
 def history(server: Server, scale: int) -> None:
     bars, wire, other = minutes(1_000_000 * scale + 2001), Wire(server.port), Wire(server.port)
     probes, csv = iter(one_by_one("OTHER", minutes(60_000, 1))), as_csv(bars[1:-2000])
+    if len(csv) > MAX_BODY:
+        csv = gzip.compress(csv, 1)
     upload(wire, "WARM", as_csv(bars[:5000]))
     other.time(next(probes) for _ in range(100))
     works = {

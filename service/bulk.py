@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import ParamSpec, TypeVar
 
 from barcast.kernels.device import Device
@@ -20,20 +21,31 @@ class Bulk:
         self._pool = ThreadPoolExecutor(THREADS, "bulk")
         self._heavy = asyncio.Semaphore(HEAVY_THREADS)
         self._local = threading.local()
+        self._spare: list[Runner] = []
 
     @property
     def runner(self) -> Runner:
-        """The calling thread's own queue and kernels."""
-        if not hasattr(self._local, "runner"):
-            self._local.runner = Runner(self.device, gentle=True)
-        runner: Runner = self._local.runner
+        """A queue and kernels that are the calling work's own until it ends.
+
+        A runner holds tens of megabytes once used, so the one put back last is lent first, and few are ever made.
+        """
+        runner: Runner | None = getattr(self._local, "runner", None)
+        with suppress(IndexError):
+            runner = runner or self._spare.pop()
+        if runner is None or runner.device is not self.device:  # the device is opened anew after a fault
+            runner = Runner(self.device, gentle=True)
+        self._local.runner = runner
         return runner
 
-    def restart(self, device: Device) -> None:
-        self.device, self._local = device, threading.local()
-
     async def run(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await asyncio.wrap_future(self._pool.submit(work, *args, **kwargs))
+        def lending() -> T:
+            try:
+                return work(*args, **kwargs)
+            finally:
+                if runner := vars(self._local).pop("runner", None):
+                    self._spare.append(runner)
+
+        return await asyncio.wrap_future(self._pool.submit(lending))
 
     async def run_heavy(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """For work that may take seconds. It gets only a few of the threads, so that short work never waits for it."""

@@ -155,7 +155,7 @@ class Engine:
             try:
                 open_device.cache_clear()
                 prove.cache_clear()
-                self.bulk.restart(await self.bulk.run(open_device, self.config.device))
+                self.bulk.device = await self.bulk.run(open_device, self.config.device)
                 await self.swap(self.snapshot)
                 self.device_works = True
                 log.info("The device works again.")

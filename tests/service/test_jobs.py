@@ -214,7 +214,7 @@ def worker(url, log):
         process.wait()
 
 
-def test_a_paused_workers_job_is_taken_up_again_and_only_one_result_counts(serve, postgres, tmp_path):
+def test_a_paused_or_dead_workers_job_is_taken_up_again_and_only_one_result_counts(serve, postgres, tmp_path):
     url = postgres.new_database()
     node = serve("--database", url, "--no-jobs")
     post(node, "EASY", EASY)
@@ -237,3 +237,9 @@ def test_a_paused_workers_job_is_taken_up_again_and_only_one_result_counts(serve
         awaited(node, id, lambda found: found["status"] == "running")
         second.terminate()
         assert second.wait(30) == 0 and job(node, id)["status"] == "queued"
+
+        killed = stack.enter_context(worker(url, tmp_path / "killed"))
+        attempts = awaited(node, id, lambda found: found["status"] == "running")["attempts"]
+        killed.kill()
+        stack.enter_context(worker(url, tmp_path / "last"))
+        awaited(node, id, lambda found: (found["status"], found["attempts"]) == ("running", attempts + 1))

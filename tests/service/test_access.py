@@ -105,9 +105,9 @@ def test_a_body_of_unstated_size_is_cut_off(server):
 
 def test_too_many_bars(server):
     listed = b'[{"time":1,"open":1}' + b",{}" * MAX_JSON_BARS + b"]"
-    assert server.http.post(f"{path('too many')}/bars", content=listed).status_code == 413
+    assert server.http.post(f"{path('too long')}/bars", content=listed).status_code == 413
     long = as_csv(simulate(MAX_EACH + 1, timeframe=60))
-    assert server.http.post(f"{path('too many', '1m')}/bars?each=true", content=long).status_code == 413
+    assert server.http.post(f"{path('too long', '1m')}/bars?each=true", content=long).status_code == 413
 
 
 def test_too_many_streams_or_requests(serve):

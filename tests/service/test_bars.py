@@ -71,7 +71,7 @@ def test_one_request_equals_one_pass_and_live_bars_go_on_from_it(server, symbol,
 
 
 def test_among_other_streams(server):
-    histories = {f"many {seed}": simulate(80, seed=seed) for seed in range(37)}
+    histories = {f"among {seed}": simulate(80, seed=seed) for seed in range(37)}
     for index in range(80):
         body = [as_json(bars[index : index + 1], symbol=name, timeframe="H1")[0] for name, bars in histories.items()]
         reply = ok(server.http.post("/v1/bars", json=body))

@@ -114,8 +114,8 @@ def contest(case: Case, device: Device) -> Contest:
 
 
 def peers(case: Case, sides: Contest, on_cuda: bool, quick: bool) -> Iterator[tuple[str, Run]]:
-    """Compiling takes most of a minute a case, so on a CPU a quick run compiles only for training."""
-    compiles = not quick or case.name == "train"
+    """Compiling takes most of a minute a case, so on a CPU a quick run compiles only where that is the faster peer."""
+    compiles = not quick or case.name in ("train", "step-1024")
     if on_cuda:
         yield "PyTorch, CUDA", sides.torch("cuda", False)
         if case.model == "default" or compiles:
@@ -146,13 +146,15 @@ def median_us(run: Run, arguments: tuple[Any, ...], seconds: float) -> float:
 def measure(case: Case, device: Device, quick: bool) -> dict[str, Any]:
     sides, seconds = contest(case, device), 0.3 if quick else 2.0
     expected = [sides.ours(*arguments) for arguments in sides.calls]
-    ours_us, peer_times = median_us(sides.ours, sides.calls[-1], seconds), {}
+    our_times, peer_times = [], {}
     for name, run in peers(case, sides, not device.is_cpu and torch.cuda.is_available(), quick):
         error = np.abs(np.array([run(*arguments) for arguments in sides.calls]) - expected).max()
         if not error <= TOLERANCE:
             raise click.ClickException(f"{case.name}: {name} differs from barcast by {error:.1e}")
         peer_times[name] = median_us(run, sides.calls[-1], seconds)
         del run  # An idle ONNX Runtime session spins on its threads.
+        our_times.append(median_us(sides.ours, sides.calls[-1], seconds / 2))  # in turns, to meet the same noise
+    ours_us = statistics.median(our_times)
     peer = min(peer_times, key=peer_times.__getitem__)
     return {"case": case.name, "ours_us": round(ours_us, 2), "peer": peer, "peer_us": round(peer_times[peer], 2)}
 

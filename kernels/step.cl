@@ -123,21 +123,22 @@ INLINE void will_attend(Crew crew, Floats rings, Places places, int layer, int s
     for (int stream = 0; stream < streams; stream++) will_need(crew, stream, ring_of(rings, places[stream], layer));
 }
 
-// Each crew takes an equal share of the streams, TILE at a time.
+// Each crew takes an equal share of the streams, TILE at a time, from its first tile or `backwards` from its last.
 KERNEL step_streams(Floats weights, Floats rings, Floats records, Places places, global const float *inputs,
-                    Floats outputs, int all_streams) {
+                    Floats outputs, int all_streams, int backwards) {
     GATHER(crew);
     Floats record = records + get_group_id(0) * RECORD_SIZE, tape = record + RECORD_TAPE;
     const int share = (all_streams + get_num_groups(0) - 1) / get_num_groups(0);
     const int start = get_group_id(0) * share, end = min(all_streams, start + share);
-    will_attend(crew, rings, places + start, 0, min(TILE, end - start));
-    for (int first = start; first < end; first += TILE) {
+    const int stride = backwards ? -TILE : TILE, opening = start + (backwards ? (end - start - 1) / TILE * TILE : 0);
+    will_attend(crew, rings, places + opening, 0, min(TILE, end - opening));
+    for (int first = opening; start <= first && first < end; first += stride) {
         const int streams = min(TILE, end - first);
         empty_new_slots(rings, places + first, streams);
         enter(crew, weights, tape, record, inputs + (size_t)first * TAKEN, streams, streams);
         for (int layer = 0; layer < LAYERS; layer++) {
             begin_layer(crew, weights, layer, tape, streams);
-            const int next = layer + 1 < LAYERS ? first : first + TILE;
+            const int next = layer + 1 < LAYERS ? first : max(start, first + stride);
             will_attend(crew, rings, places + next, (layer + 1) % LAYERS, min(TILE, end - next));
             attend_rings(crew, weights, layer, rings, places + first, tape, record, streams);
             finish_layer(crew, weights, layer, tape, tape, record, streams);

@@ -1,8 +1,8 @@
 """One bar for any number of streams, in one launch."""
 
+import itertools
 import math
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from barcast.kernels.layout import LINE, Layout, Tuning, padded_key, round_up
 from barcast.kernels.shape import Floats, Shape, Weights
 from barcast.kernels.weights import LARGEST_HALF, fit_in_halves
 
-CPU_TILE, LARGE_CPU_TILE, GPU_TILE = 12, 36, 8
+CPU_TILE, LARGE_CPU_TILE, GPU_TILE = 6, 36, 8
 """Streams that share one pass over the weights: more for a model of over LARGE floats, which no core's cache holds."""
 LARGE = 1_000_000
 WORTH_A_CORE = 3_000_000
@@ -70,7 +70,7 @@ class Stepper:
 
     def _compile(self) -> None:
         """Some runtimes finish compiling at the first launch. Let that be now, with no streams."""
-        self._kernel.bind(None, None, None, 0, first=3)
+        self._kernel.bind(None, None, None, 0, 0, first=3)
         self._kernel.launch(1, self._layout.tuning.group)
         self._kernel.launch_wide(1, self._layout.tuning.group)
         self._queue.finish()
@@ -90,7 +90,13 @@ class Stepper:
     def _size(self, streams: int) -> None:
         kernel, group = self._kernel.bind(streams, first=6), self._layout.tuning.group
         crews = min(streams // self._crew_streams, self._most_crews)
-        self._launch = partial(kernel.launch_wide, crews, group) if crews > 1 else kernel.launcher(1, group)
+        directions = itertools.cycle((0, 1))
+
+        def launch_wide() -> None:
+            """Many streams' rings outgrow the cache, so each launch starts with those that the last one left in it."""
+            kernel.bind(next(directions), first=7).launch_wide(crews, group)
+
+        self._launch = launch_wide if crews > 1 else kernel.launcher(1, group)
         self._streams = streams
 
     def step(self, places: NDArray[np.integer[Any]], inputs: Floats) -> Floats:

@@ -28,7 +28,7 @@ def test_each_of_many_streams_has_its_own_rings_and_position(case):
     counts = case.random.integers(1, 2**31 - 10, capacity)
     for slot in range(capacity):
         stepper.put(slot, stacks[slot])
-    for streams in (capacity, 0, 2, 4, 5, capacity // 2):
+    for streams in (capacity, capacity, 0, 2, 4, 5, capacity // 2):  # a repeated launch runs backwards
         slots, inputs = case.random.permutation(capacity)[:streams], case.normal(streams, case.taken)
         counts[slots] += 1
         outputs = stepper.step(np.stack([slots, counts[slots]], axis=1), inputs)

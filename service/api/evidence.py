@@ -12,13 +12,14 @@ from barcast.model import backtest, report, scorecard
 from barcast.model.bars import NO_BARS, Bars, Series
 from barcast.model.errors import BarcastError
 from barcast.model.forecast import Forecasts
+from barcast.model.limits import MAX_REACH
 from barcast.model.results import Backtest, Scorecard
 from barcast.model.settings import Settings
 from barcast.service.api.common import STREAM, Moment, TheNode, TheStream, json_reply
 from barcast.service.api.streams import From, To, span
 from barcast.service.config import MAX_ROWS
 from barcast.service.node import Node
-from barcast.service.store.streams import BEGINNING, Name, label, parse_name
+from barcast.service.store.streams import Name, label, parse_name
 
 router = APIRouter(tags=["evidence"])
 Newest = Annotated[int, Query(ge=1, le=10 * MAX_ROWS, description="How many of a stream's newest forecasts to score.")]
@@ -46,7 +47,7 @@ async def run_backtest(
 
     def streams(names: list[Name]) -> Iterator[tuple[Series, Settings]]:
         for name in names:
-            stored = engine.rebuilder.read(name, BEGINNING, 0)
+            stored = engine.rebuilder.read(name, span(asked.start, None)[0], MAX_REACH)
             closed, settings = stored.bars[: len(stored.bars) - stored.entry.unfinished], stored.entry.settings
             costs = {} if asked.cost_bps is None else {"cost_bps": asked.cost_bps}
             yield replace(stored.series, bars=closed), settings.model_copy(update=costs)

@@ -99,6 +99,17 @@ def test_a_backtest_trades_what_the_server_issued(server):
     assert server.http.post("/v1/backtests", json={"streams": ["no such/1h"]}).status_code == 404
 
 
+def test_a_backtest_of_a_late_range_equals_the_one_over_the_whole_history(server):
+    bars = simulate(6000, seed=12)
+    post(server, "late range", bars, cost_bps=0)
+    asked = {"streams": ["late range/1h"], "from": iso(bars["time"][5500])}
+    sides = offline(bars, cost_bps=0)[5500:]
+    tested = ok(server.http.post("/v1/backtests", json=asked))
+    assert tested["forecasts"] == 500
+    largest = abs(sides["row"]["edge_bps"][:, 1]).max()
+    assert tested["trading"]["largest_edge_bps"] == pytest.approx(largest, rel=1e-4)
+
+
 def test_drift_is_flagged_counted_and_remembered(serve):
     server = serve()
     post(server, "X", BARS[:600])

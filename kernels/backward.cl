@@ -161,7 +161,7 @@ KERNEL backward(Floats weights, Floats tapes, Floats records, global const Tile 
                 int first_tile, int tile_count, int stage) {
     GATHER(crew);
     Floats sums = all_sums + get_group_id(0) * SUMS_SIZE, work = works + get_group_id(0) * WORK_SIZE;
-    for (int index = get_group_id(0); index < tile_count; index += get_num_groups(0)) {
+    EACH_TILE(index, tile_count) {
         const Tile tile = tiles[first_tile + index];
         Floats tape = tape_at(tapes, tape_rows, stage, tile.place), record = record_at(records, stage, index);
         Floats handed = handover_at(handovers, stage + 1, index), handover = handover_at(handovers, stage, index);

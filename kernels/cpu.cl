@@ -11,9 +11,10 @@ typedef vec unaligned __attribute__((aligned(4)));
 // The hint keeps Intel's compiler from vectorising across work-items as well.
 #define KERNEL kernel __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(vec))) void
 #define SYNC
+#define ROUNDER 12582912.0f  // adding it rounds to an integer, and leaves that in the low bits
 
 // While a crew multiplies, memory would sit idle. So it fetches the regions that it will need next, of AHEAD floats
-// each, a cache line for every step of a product.
+// each, a cache line for every two steps of a product: any faster, and the products wait for memory to keep up.
 typedef struct {
     Floats regions[TILE];
     int count, fetched;
@@ -44,10 +45,17 @@ INLINE void fetch(Floats errand, int line) {
         for (int column = 0; column < (columns); column += (step))
 #define EACH_TEAM(item, items) for (int item = 0; item < (items); item++)
 #define ACROSS(index, first, end, step) for (int index = (first); index < (end); index += (step))
+#define UNROLLED _Pragma("unroll 8")
+#define BUSY true
 #define LEADS true
 
 INLINE vec load(global const float *at) { return *(global const unaligned *)at; }
 INLINE void store(Floats at, vec value) { *(global unaligned *)at = value; }
+INLINE void store_ints(int *at, ivec value) { JOIN(vstore, LANES)(value, 0, at); }
+
+INLINE vec to_vec(ivec value) { return JOIN(convert_float, LANES)(value); }
+INLINE ivec nearest(vec value) { return as_ivec(value + ROUNDER) - as_int(ROUNDER); }
+INLINE vec magnitude(vec value) { return as_vec(as_ivec(value) & INT_MAX); }
 
 // Unlike fmax, this is one instruction.
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
@@ -82,22 +90,38 @@ INLINE void turn(vec *rows) {
     }
 }
 
-// 2 to a whole power, times a polynomial good to 3e-7 for the fraction. Exactly 0 below -88. NaN stays NaN.
-INLINE vec exponential(vec x) {
-    // Adding this rounds to an integer, and leaves the biased exponent in the low bits.
-    const float rounder = 12582912.0f + 127.0f;
-    vec power = x * M_LOG2E_F;
-    power = power < -127.0f ? (vec)(-127.0f) : power;
-    power = power > 126.0f ? (vec)(126.0f) : power;
-    const vec rounded = power + rounder, f = power - (rounded - rounder);
-    vec series = (1.3276472e-3f * f + 9.6755413e-3f) * f + 5.5507133e-2f;
-    series = ((series * f + 0.24022120f) * f + 0.69314697f) * f + 1.0f;
-    return series * as_vec(as_ivec(rounded) << 23);
+#define CHAINS 4
+
+// exp(sign * x) of `count` vectors; with a sign of 1, none may pass 88. It is 2 to a whole power, times a polynomial
+// good to 3e-7 for the fraction, and exactly 0 from -88 down. NaN stays NaN. Each step waits for the one before, so the
+// vectors take every step together.
+INLINE void exponentials(vec *x, const int sign, const int count) {
+    vec rounded[CHAINS], series[CHAINS];
+    EACH_CHAIN(i, count) x[i] = LARGER((vec)(-88.0f), x[i]);
+    EACH_CHAIN(i, count) if (sign < 0) x[i] = 88.0f < x[i] ? (vec)(88.0f) : x[i];
+    EACH_CHAIN(i, count) rounded[i] = x[i] * (sign * M_LOG2E_F) + (ROUNDER + 127.0f);
+    EACH_CHAIN(i, count) x[i] = x[i] * (sign * M_LOG2E_F) + ((ROUNDER + 127.0f) - rounded[i]);
+    EACH_CHAIN(i, count) series[i] = 1.3276472e-3f * x[i] + 9.6755413e-3f;
+    EACH_CHAIN(i, count) series[i] = series[i] * x[i] + 5.5507133e-2f;
+    EACH_CHAIN(i, count) series[i] = series[i] * x[i] + 0.24022120f;
+    EACH_CHAIN(i, count) series[i] = series[i] * x[i] + 0.69314697f;
+    EACH_CHAIN(i, count) series[i] = series[i] * x[i] + 1.0f;
+    EACH_CHAIN(i, count) x[i] = series[i] * as_vec(as_ivec(rounded[i]) << 23);
 }
 
 #define ACCUMULATORS (6 * PANEL / LANES)
 // PoCL unrolls before it inlines, so the loop's own bound has to be a constant.
 #define EACH_SUM(i) _Pragma("unroll") for (int i = 0; i < ACCUMULATORS; i++) if (i < rows * vectors)
+
+// Adds row k of `right`, times column k of `left`.
+INLINE void add_step(vec *sums, Product p, Floats left, Floats right, global const half *halves, long k, const int rows,
+                     const int vectors) {
+    EACH_SUM(i) {
+        const long at = k * p.right.down + offset_of(p.right, 0, i % vectors * LANES);
+        const vec factor = HALVED ? JOIN(vload_half, LANES)(0, halves + at) : load(right + at);
+        sums[i] += left[k * p.left.across + i / vectors * p.left.down] * factor;
+    }
+}
 
 // One block of a product, held in registers: `rows` by `vectors`, from row m and column n on.
 INLINE void multiply_block(Crew crew, Product p, int m, int n, const int rows, const int vectors) {
@@ -106,28 +130,35 @@ INLINE void multiply_block(Crew crew, Product p, int m, int n, const int rows, c
     global const half *halves = p.halves + offset_of(p.right, 0, n);
     const Matrix start = {cell(p.start, m, n), p.start.down, 1, p.start.panel, 0};
     const Matrix out = {cell(p.out, m, n), p.out.down, 1, p.out.panel, 0};
-    Floats errand = rows > 1 ? next_errand(crew, p.depth, right) : right;
     EACH_SUM(i) sums[i] = p.adds ? load(cell(start, i / vectors, i % vectors * LANES)) : 0.0f;
-#pragma unroll 2
-    for (int k = 0; k < p.depth; k++, left += p.left.across, right += p.right.down, halves += p.right.down) {
-        if (rows > 1) fetch(errand, k);
-        EACH_SUM(i) {
-            const int at = offset_of(p.right, 0, i % vectors * LANES);
-            const vec factor = HALVED ? JOIN(vload_half, LANES)(0, halves + at) : load(right + at);
-            sums[i] += left[i / vectors * p.left.down] * factor;
+    if (rows > 1) {
+        Floats errand = next_errand(crew, p.depth / 2, right);
+        int k = 0;
+#pragma nounroll
+        for (; k < p.depth - 1; k += 2) {
+            fetch(errand, k / 2);
+            add_step(sums, p, left, right, halves, k, rows, vectors);
+            add_step(sums, p, left, right, halves, k + 1, rows, vectors);
         }
+        if (p.depth % 2) add_step(sums, p, left, right, halves, k, rows, vectors);
+    } else {  // unrolled, its sums would spill
+#pragma nounroll
+        for (int k = 0; k < p.depth; k++) add_step(sums, p, left, right, halves, k, rows, vectors);
     }
     EACH_SUM(i) store(cell(out, i / vectors, i % vectors * LANES), sums[i]);
 }
 
 #define SHORT_BLOCK 4  // rows; any fewer go one at a time, across LONE_VECTORS vectors
-#define LONE_VECTORS 8
+#define LONE_VECTORS 12
 
 // How many rows go in tall blocks: one block fewer than would fit, if that leaves fewer rows to go alone.
 INLINE int tall_rows(int rows, int tall) {
     const int most = rows / tall * tall;
     return most && (rows - most + tall) % SHORT_BLOCK < (rows - most) % SHORT_BLOCK ? most - tall : most;
 }
+
+// How many of the rows that are `left` to take next: two short blocks beat a tall one and several lone rows.
+INLINE int tile_of(int left) { return left / 2 == SHORT_BLOCK && TILE < left ? SHORT_BLOCK : min(left, TILE); }
 
 // The rows that fit in blocks, for one panel of columns.
 INLINE void multiply_panel(Crew crew, Product p, int n, const int vectors, const int tall) {

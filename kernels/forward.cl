@@ -69,27 +69,32 @@ INLINE void norm_forward(Crew crew, Matrix x, Matrix residual, Floats scales, in
     EACH_TEAM(row, rows) {
         Floats values = x.at + row * x.down, added = residual.at + row * residual.down;
         vec sum = 0.0f, squares = 0.0f;
-        ACROSS(c, 0, WIDTH, LANES) sum += load(values + c) + load(added + c);
+        UNROLLED ACROSS(c, 0, WIDTH, LANES) sum += load(values + c) + load(added + c);
         const float mean = lane_sum(team_sum(crew, sum)) * (1.0f / WINDOW);
-        ACROSS(c, 0, WIDTH, LANES) {
+        UNROLLED ACROSS(c, 0, WIDTH, LANES) {
             const vec centred = without_padding(load(values + c) + load(added + c) - mean, c);
             store(values + c, centred);
             squares += centred * centred;
         }
         const float scale = 1.0f / sqrt(lane_sum(team_sum(crew, squares)) * (1.0f / WINDOW) + NORM_EPSILON);
-        ACROSS(c, 0, WIDTH, LANES) store(values + c, load(values + c) * scale);
+        UNROLLED ACROSS(c, 0, WIDTH, LANES) store(values + c, load(values + c) * scale);
         if (TRAINING && LEADS) scales[row] = scale;
     }
     SYNC;
 }
 
 INLINE void swish_forward(Floats hidden, Floats slopes, int rows) {
-    EACH(row, rows, c, HIDDEN, LANES) {
+    EACH(row, rows, c, HIDDEN, CHAINS_IN(HIDDEN) * LANES) {
         const int at = row * HIDDEN_STRIDE + c;
-        const vec x = load(hidden + at), divisor = 1.0f + exponential(-x), sigmoid = 1.0f / divisor;
-        const vec swish = TRAINING ? x * sigmoid : x / divisor;
-        store(hidden + at, swish);
-        if (TRAINING) store(slopes + at, sigmoid + swish * (1.0f - sigmoid));
+        vec powers[CHAINS];
+        EACH_CHAIN(i, CHAINS_IN(HIDDEN)) powers[i] = load(hidden + at + i * LANES);
+        exponentials(powers, -1, CHAINS_IN(HIDDEN));
+        EACH_CHAIN(i, CHAINS_IN(HIDDEN)) {
+            const vec x = load(hidden + at + i * LANES), divisor = 1.0f + powers[i], sigmoid = 1.0f / divisor;
+            const vec swish = TRAINING ? x * sigmoid : x / divisor;
+            store(hidden + at + i * LANES, swish);
+            if (TRAINING) store(slopes + at + i * LANES, sigmoid + swish * (1.0f - sigmoid));
+        }
     }
     SYNC;
 }

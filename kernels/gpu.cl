@@ -6,6 +6,8 @@
 
 typedef float vec;
 typedef int ivec;
+#define as_vec as_float
+#define as_ivec as_int
 
 #define TEAM 8
 #define TEAMS (GROUP / TEAM)
@@ -25,20 +27,26 @@ typedef local float *Crew;
          round_ += TEAMS)
 #define ACROSS(index, first, end, step) \
     for (int index = (first) + ITEM % TEAM * (step); busy_ && index < (end); index += TEAM * (step))
+#define UNROLLED
+#define BUSY busy_
 #define LEADS (busy_ && ITEM % TEAM == 0)
 
 #define LARGER fmax
+#define CHAINS 1
 
 INLINE vec load(global const float *at) { return *at; }
 INLINE void store(Floats at, vec value) { *at = value; }
+INLINE void store_ints(int *at, ivec value) { *at = value; }
 INLINE float lane_sum(vec value) { return value; }
 INLINE float lane_max(vec value) { return value; }
 INLINE ivec lane_numbers(void) { return 0; }
 INLINE void will_need(Crew crew, int index, Floats region) {}
-INLINE Floats next_errand(Crew crew, int lines, Floats cached) { return cached; }
-INLINE void fetch(Floats errand, int line) {}
 INLINE void turn(vec *rows) {}
-INLINE vec exponential(vec x) { return exp(x); }
+INLINE void exponentials(vec *x, int sign, int count) { *x = exp(sign * *x); }
+INLINE vec magnitude(vec value) { return fabs(value); }
+INLINE vec to_vec(ivec value) { return value; }
+INLINE ivec nearest(vec value) { return convert_int_sat_rte(value); }
+INLINE int tile_of(int left) { return min(left, TILE); }
 
 // What each member of this work-item's team holds.
 INLINE float8 team_values(Crew crew, vec value) {

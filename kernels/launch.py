@@ -4,7 +4,7 @@ Nothing here is thread-safe. A queue, and all that it made, belongs to one threa
 """
 
 import math
-import sys
+import struct
 import weakref
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -19,6 +19,8 @@ from barcast.kernels.device import Device, DeviceError, page_aligned
 
 Buffer: TypeAlias = cl.Buffer
 Argument: TypeAlias = Buffer | int | float | None
+GLANCES = 100
+"""Looks at whether the other cores are done, of 0.2 microseconds each, before a thread sleeps."""
 
 
 def defines(constants: Mapping[str, object]) -> str:
@@ -103,7 +105,7 @@ class Queue:
 
 
 class Kernel:
-    """Arguments stay bound between launches, since binding costs more than a small launch."""
+    """Arguments stay bound between launches."""
 
     def __init__(self, queue: Queue, kernel: cl.Kernel) -> None:
         self._queue, self._kernel = queue, kernel
@@ -114,10 +116,10 @@ class Kernel:
     def bind(self, *arguments: Argument, first: int = 0) -> "Kernel":
         """Set arguments from index `first` on. An int goes as `int`, a float as `float`, and None as a null buffer."""
         for index, argument in enumerate(arguments, first):
-            if isinstance(argument, int):
-                self._kernel.set_arg(index, argument.to_bytes(4, sys.byteorder, signed=True))
-            elif isinstance(argument, float):
-                self._kernel.set_arg(index, np.float32(argument))
+            if isinstance(argument, int | float):
+                # The public set_arg finds that it has a number by throwing C++ exceptions, which takes 11 microseconds.
+                packed = struct.pack("i" if isinstance(argument, int) else "f", argument)
+                self._kernel._set_arg_buf(index, packed)  # type: ignore[attr-defined]
             else:
                 self._kernel.set_arg(index, argument)
                 if argument is not None:
@@ -136,13 +138,29 @@ class Kernel:
         return partial(cl.enqueue_nd_range_kernel, self._queue.commands, self._kernel, *sizes)
 
     def launch_wide(self, groups: int, group_size: int = 1) -> None:
-        """As `launch`, for work that is worth waking every core for, even on a live queue."""
+        """As `launch`, for work that is worth waking every core for, even on a live queue.
+
+        The groups may go as two launches, so the kernel must count from its global offset.
+        """
         queue = self._queue
         if queue.commands is queue.all_cores:
             self.launch(groups, group_size)
-        else:
+            return
+        # Intel's runtime puts a waiting thread to work. PoCL's lets it sleep, and waking it costs 20 microseconds.
+        own = groups // queue.device.target.max_compute_units if queue.device.inline else 0
+        queue.finish()
+        if own == groups:
+            self.launch(groups, group_size)
+            return
+        sizes = ((groups - own) * group_size,), (group_size,), (own * group_size,)
+        others = cl.enqueue_nd_range_kernel(queue.all_cores, self._kernel, *sizes)
+        if own:
+            self.launch(own, group_size)
             queue.finish()
-            cl.enqueue_nd_range_kernel(queue.all_cores, self._kernel, (groups * group_size,), (group_size,)).wait()
+            for _ in range(GLANCES):
+                if others.command_execution_status <= cl.command_execution_status.COMPLETE:
+                    break
+        others.wait()
 
 
 class Shared:

@@ -10,6 +10,11 @@
 
 typedef global float *Floats;
 
+// Work on `count` vectors, up to the device's CHAINS, that do not depend on one another.
+#define EACH_CHAIN(i, count) _Pragma("unroll") for (int i = 0; i < CHAINS; i++) if (i < (count))
+// How many at a time divide this many floats.
+#define CHAINS_IN(floats) ((floats) % (CHAINS * LANES) == 0 ? CHAINS : CHAINS > 2 && (floats) / LANES % 2 == 0 ? 2 : 1)
+
 typedef struct {
     Floats at;
     int down;    // from one row to the next

@@ -20,6 +20,11 @@ typedef struct {
     int following;  // how many tiles of its sequence come after it
 } Tile;
 
+// A crew's share lies side by side, so that most of a tile's history is still in its cache.
+#define EACH_TILE(index, count)                                                                                     \
+    for (int index = (int)get_group_id(0) * (count) / (int)get_num_groups(0),                                       \
+             end_ = ((int)get_group_id(0) + 1) * (count) / (int)get_num_groups(0); index < end_; index++)
+
 INLINE Floats tape_at(Floats tapes, int tape_rows, int stage, int row) {
     return tapes + ((size_t)stage * tape_rows + row) * TAPE_STRIDE;
 }
@@ -53,19 +58,28 @@ INLINE void clear_unseen(Floats score, int item, int unseen) {
     store(score + (unseen < first_seen(item) ? unseen : unseen + UNITS + LANES - 1) * BLOCK, 0.0f);
 }
 
+// Turns `count` seen rows' scores into shares that are not yet scaled, and gives their sum.
+INLINE vec exponentiate(Floats score, vec most, const int count) {
+    vec shares[CHAINS], sum = 0.0f;
+    EACH_CHAIN(i, count) shares[i] = load(score + i * BLOCK) - most;
+    exponentials(shares, 1, count);
+    EACH_CHAIN(i, count) store(score + i * BLOCK, shares[i]), sum = i ? sum + shares[i] : shares[i];
+    return sum;
+}
+
 INLINE void softmax_forward(Crew crew, Floats scores) {
     EACH_SCORE_VECTOR(item) {
         Floats score = scores + score_offset(item);
-        vec most = -INFINITY, sum = 0.0f;
-        ACROSS(seen, first_seen(item), end_seen(item), 1) most = LARGER(most, load(score + seen * BLOCK));
+        const int spare = (UNITS + LANES - 1) % CHAINS;
+        vec most = -INFINITY;
+        UNROLLED ACROSS(seen, first_seen(item), end_seen(item), 1)
+            most = LARGER(most, load(score + seen * BLOCK));
         most = team_max(crew, most);
-        ACROSS(seen, first_seen(item), end_seen(item), 1) {
-            const vec share = exponential(load(score + seen * BLOCK) - most);
-            store(score + seen * BLOCK, share);
-            sum += share;
-        }
+        vec sum = spare ? exponentiate(score + first_seen(item) * BLOCK, most, spare) : 0.0f;
+        ACROSS(seen, first_seen(item) + spare, end_seen(item), CHAINS)
+            sum += exponentiate(score + seen * BLOCK, most, CHAINS);
         const vec scale = 1.0f / team_sum(crew, sum);
-        ACROSS(seen, first_seen(item), end_seen(item), 1)
+        UNROLLED ACROSS(seen, first_seen(item), end_seen(item), 1)
             store(score + seen * BLOCK, load(score + seen * BLOCK) * scale);
         ACROSS(unseen, 0, BLOCK - LANES, 1) clear_unseen(score, item, unseen);
     }
@@ -99,7 +113,7 @@ INLINE Floats record_at(Floats records, int stage, int tile) {
 KERNEL forward(Floats weights, Floats tapes, Floats records, global const Tile *tiles, global const float *inputs,
                Floats outputs, int tape_rows, int first_tile, int tile_count, int stage) {
     GATHER(crew);
-    for (int index = get_group_id(0); index < tile_count; index += get_num_groups(0)) {
+    EACH_TILE(index, tile_count) {
         const Tile tile = tiles[first_tile + index];
         Floats tape = tape_at(tapes, tape_rows, stage, tile.place), record = record_at(records, stage, index);
         if (stage == 0) {
@@ -107,6 +121,7 @@ KERNEL forward(Floats weights, Floats tapes, Floats records, global const Tile *
         } else {
             Floats before = tape_at(tapes, tape_rows, stage - 1, tile.place);
             attend_forward(crew, weights, stage - 1, before, record);
+            will_need(crew, 0, before + TILE * TAPE_STRIDE);
             finish_layer(crew, weights, stage - 1, before, tape, record, TILE);
         }
         if (stage < LAYERS) {

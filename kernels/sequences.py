@@ -28,6 +28,7 @@ class Sequences:
         self._layout = layout = Layout(shape, tuning)
         constants = tile_constants(layout, training=False)
         tile = tile_rows(layout)
+        constants["AHEAD"] = tile * layout.tape_stride
         self._crews = 4 * tuning.cores  # More than one each, so that a slow or busy core holds up no other.
         work = tile * (layout.layer_size + 2 * shape.units * layout.inner)
         each_core = min(max(CORE_WORK // work, 1 if gentle else 8), 32) if tuning.is_cpu else 16

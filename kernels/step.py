@@ -2,20 +2,24 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from barcast.kernels.launch import Buffer, Queue, Shared
-from barcast.kernels.layout import LINE, Layout, Tuning, padded_key, round_up
+from barcast.kernels.layout import LINE, Layout, Tuning, padded_key, round_up, sections
 from barcast.kernels.shape import Floats, Shape, Weights
 from barcast.kernels.weights import LARGEST_HALF, fit_in_halves
 
 CPU_TILE, LARGE_CPU_TILE, GPU_TILE = 6, 36, 8
 """Streams that share one pass over the weights: more for a model of over LARGE floats, which no core's cache holds."""
 LARGE = 1_000_000
+CPU_BAND = 48
+"""The most streams that go through a layer before any goes through the next."""
 WORTH_A_CORE = 3_000_000
 """Bytes of weights and rings that a CPU reads in about the time that waking another core takes."""
 
@@ -25,8 +29,22 @@ class _Staged:
     places: Shared
     inputs: Shared
     outputs: Shared
-    slots: memoryview
-    """Unsigned, so that a negative slot is too large."""
+    last_slot: Callable[[], Any]
+    """Read as unsigned, so that a negative slot is too large."""
+
+
+def _ring(shape: Shape) -> dict[str, int]:
+    """Where the parts of one layer's ring lie, in floats: see step.cl."""
+    rows, inner = round_up(shape.units, LINE), shape.heads * padded_key(shape)
+    sizes = {"key_units": rows, "value_units": rows, "keys": inner // 2 * rows, "values": -(-shape.units // 2) * inner}
+    return sections("RING", sizes)
+
+
+def _counts(words: Floats) -> Floats:
+    """From [layer][pair][any] to [layer][count][any]."""
+    pairs = words.view(np.int32)
+    first = pairs << 16 >> 16
+    return np.stack([first, pairs - first >> 16], axis=2, dtype=np.float32).reshape(len(words), -1, words.shape[2])
 
 
 class Stepper:
@@ -41,23 +59,31 @@ class Stepper:
         tuning = Tuning.of(queue.device, shape)
         self._layout = layout = Layout(shape, tuning)
         tile = (LARGE_CPU_TILE if layout.size > LARGE else CPU_TILE) if tuning.is_cpu else GPU_TILE
-        key_rows = round_up(shape.units, LINE)
-        constants = layout.record(
-            tile, training=False, shares=tile * shape.heads * key_rows, tape=tile * layout.tape_stride
-        )
+        band, key_rows = CPU_BAND // tile * tile if tuning.is_cpu else tile, round_up(shape.units, LINE)
+        widths = {"inputs": shape.inputs, "outputs": layout.output_width, "tape": layout.tape_stride}
+        banded = {part: band * width for part, width in widths.items()}
+        constants = layout.record(tile, training=False, shares=tile * shape.heads * key_rows, **banded)
+        constants |= _ring(shape) | {"BAND": band}
         constants["MIX_VECTORS"] = math.gcd(layout.inner // tuning.lanes, 8) if tuning.is_cpu else 1
         constants["SCORE_VECTORS"] = math.gcd(key_rows // tuning.lanes, 8) if tuning.is_cpu else 1
-        constants["AHEAD"] = self.bytes_each(shape) // 4 // shape.layers
+        constants["AHEAD"] = constants["RING_SIZE"]
         packed = layout.pack(weights)
         # Only x86 is known to widen halves in one instruction.
         if tuning.is_cpu and queue.device.vector_floats >= 8 and fit_in_halves(weights):
             constants["HALVED"] = len(packed)
             halves = packed.clip(-LARGEST_HALF, LARGEST_HALF).astype(np.float16)
             packed = np.concatenate([packed, halves.view(np.float32)])
+        constants["AGES"] = len(packed)
+        ages = np.arange(shape.units + key_rows) % shape.units
+        biases = [weights[f"layers.{layer}.age_bias"][:, ages] for layer in range(shape.layers)]
+        packed = np.append(packed, np.array(biases, np.float32))
         self._most_crews = tuning.cores if tuning.is_cpu else 8 * tuning.cores
         self._crew_streams = max(1, WORTH_A_CORE // (self.bytes_each(shape) + layout.size)) if tuning.is_cpu else 1
         self._rings = queue.buffer(capacity * self.bytes_each(shape))
-        self._kernel = queue.kernel(layout.source(constants, "step"), "step_streams")
+        source = layout.source(constants, "step")
+        self._kernel = queue.kernel(source, "step_streams")
+        self._stacks = queue.shared((shape.layers, 2, shape.units, shape.heads, layout.key), np.float32)
+        self._fill = queue.kernel(source, "fill_slot").bind(self._rings, self._stacks.buffer)
         records = queue.buffer(4 * self._most_crews * constants["RECORD_SIZE"])
         self._kernel.bind(queue.upload(packed), self._rings, records)
         self._size(0)
@@ -66,13 +92,13 @@ class Stepper:
 
     @staticmethod
     def bytes_each(shape: Shape) -> int:
-        return 4 * shape.layers * (round_up(shape.units, LINE) + shape.units) * shape.heads * padded_key(shape)
+        return 4 * shape.layers * _ring(shape)["RING_SIZE"]
 
     def _compile(self) -> None:
         """Some runtimes finish compiling at the first launch. Let that be now, with no streams."""
-        self._kernel.bind(None, None, None, 0, 0, first=3)
+        self._kernel.bind(None, None, None, 0, self._most_crews, 0, first=3)
         self._kernel.launch(1, self._layout.tuning.group)
-        self._kernel.launch_wide(1, self._layout.tuning.group)
+        self._kernel.launch_wide(self._most_crews, self._layout.tuning.group)
         self._queue.finish()
 
     def bind(self, places: Buffer, inputs: Buffer, outputs: Buffer) -> None:
@@ -88,13 +114,13 @@ class Stepper:
         self._launch()
 
     def _size(self, streams: int) -> None:
-        kernel, group = self._kernel.bind(streams, first=6), self._layout.tuning.group
-        crews = min(streams // self._crew_streams, self._most_crews)
+        crews = max(1, min(streams // self._crew_streams, self._most_crews))
+        kernel, group = self._kernel.bind(streams, crews, first=6), self._layout.tuning.group
         directions = itertools.cycle((0, 1))
 
         def launch_wide() -> None:
             """Many streams' rings outgrow the cache, so each launch starts with those that the last one left in it."""
-            kernel.bind(next(directions), first=7).launch_wide(crews, group)
+            kernel.bind(next(directions), first=8).launch_wide(crews, group)
 
         self._launch = launch_wide if crews > 1 else kernel.launcher(1, group)
         self._streams = streams
@@ -106,9 +132,8 @@ class Stepper:
             staged = self._stage(len(places))
         staged.places.array[...] = places
         staged.inputs.array[...] = inputs
-        for slot in staged.slots:
-            if slot >= self._capacity:
-                raise IndexError(f"slots run from 0 to {self._capacity - 1}")
+        if staged.last_slot() >= self._capacity:
+            raise IndexError(f"slots run from 0 to {self._capacity - 1}")
         if self._queue.device.shares_memory:
             self._launch()
         else:
@@ -125,26 +150,28 @@ class Stepper:
         outputs = self._queue.shared((streams, self._layout.delivered), np.float32)
         self.bind(places.buffer, inputs.buffer, outputs.buffer)
         self._size(streams)
-        self._staged = _Staged(places, inputs, outputs, places.array.view(np.uint32)[:, 0].data)
+        slots = places.array.view(np.uint32)[:, 0]
+        self._staged = _Staged(places, inputs, outputs, slots.item if streams == 1 else partial(slots.max, initial=0))
         return self._staged
 
     def stacks(self, slot: int) -> Floats:
         """A slot's keys and values, as `Shape.stacks`."""
-        shape = self._shape
-        rings = self._queue.read(self._rings, (self.bytes_each(shape) // 4,), np.float32, self._offset(slot))
-        keys, values = self._parts(rings)
-        keys = keys.reshape(shape.layers, -1, shape.heads, shape.key_size)[:, : shape.units]
-        return np.stack([keys[:, ::-1], values[:, ::-1]], axis=1).reshape(shape.stacks)
+        shape, inner, ring = self._shape, self._layout.inner, _ring(self._shape)
+        offset = self._checked(slot) * self.bytes_each(shape)
+        rings = self._queue.read(self._rings, (shape.layers, ring.pop("RING_SIZE")), np.float32, offset)
+        _, key_units, value_units, keys, values = np.split(rings, list(ring.values()), axis=1)
+        keys = _counts(keys.reshape(shape.layers, inner // 2, -1)).swapaxes(1, 2) * key_units[..., None]
+        values = _counts(values[:, : -(-shape.units // 2) * inner].reshape(shape.layers, -1, inner))
+        both = keys[:, : shape.units], values[:, : shape.units] * value_units[:, : shape.units, None]
+        by_heads = np.stack(both, axis=1).reshape(self._stacks.array.shape)
+        return by_heads[:, :, ::-1, :, : shape.key_size].reshape(shape.stacks)
 
     def put(self, slot: int, stacks: Floats) -> None:
-        shape = self._shape
-        rings = np.zeros(self.bytes_each(shape) // 4, np.float32)
-        keys, values = self._parts(rings)
-        given = stacks.reshape(shape.layers, 2, shape.units, shape.heads, shape.key_size)[:, :, ::-1]
-        padded = np.zeros((shape.layers, round_up(shape.units, LINE), shape.heads, shape.key_size), np.float32)
-        padded[:, : shape.units] = given[:, 0]
-        keys[:], values[:] = padded.reshape(keys.shape), given[:, 1]
-        self._queue.write(self._rings, rings, self._offset(slot))
+        room = self._stacks.array[..., : self._shape.key_size]
+        room[...] = stacks.reshape(room.shape)
+        self._stacks.send()
+        self._fill.bind(self._checked(slot), first=2).launch(1, self._layout.tuning.group)
+        self._queue.finish()
 
     def clear(self, slot: int) -> None:
         self.put(slot, np.zeros(self._shape.stacks, np.float32))
@@ -152,18 +179,10 @@ class Stepper:
     def close(self) -> None:
         """Give the device's memory back now. Only `close` may be called afterwards."""
         self._queue.finish()
-        for holder in ("_kernel", "_launch", "_rings"):
+        for holder in ("_kernel", "_fill", "_launch", "_rings"):
             vars(self).pop(holder, None)
 
-    def _parts(self, rings: Floats) -> tuple[Floats, Floats]:
-        """Views of a slot: keys [layer][row / LINE][row % LINE][head][key], and values [layer][row][head][key]."""
-        shape, key = self._shape, self._layout.key
-        keys, values = np.split(rings.reshape(shape.layers, -1), [-shape.units * self._layout.inner], axis=1)
-        keys = keys.reshape(shape.layers, shape.heads, -1, key, LINE).transpose(0, 2, 4, 1, 3)
-        values = values.reshape(shape.layers, shape.heads, -1, key).transpose(0, 2, 1, 3)
-        return keys[..., : shape.key_size], values[..., : shape.key_size]
-
-    def _offset(self, slot: int) -> int:
+    def _checked(self, slot: int) -> int:
         if not 0 <= slot < self._capacity:
             raise IndexError(f"slots run from 0 to {self._capacity - 1}")
-        return slot * self.bytes_each(self._shape)
+        return int(slot)

@@ -36,6 +36,7 @@ CASES = [
     "intel-arm-least",
     *(f"gpu-own-{shape}" for shape in SHAPES),
 ]
+ROUNDED = 1e-4  # the tolerance of a step, whose rings hold 16-bit numbers
 CANARY = np.full(1024, 0xFF, np.uint8)  # NaN, so that reading it shows too
 
 

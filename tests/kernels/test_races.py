@@ -18,7 +18,7 @@ from barcast.kernels.shape import Shape
 from barcast.kernels.step import Stepper
 from barcast.kernels.trainer import Trainer
 from tests.kernels import reference
-from tests.kernels.support import Case, assert_close
+from tests.kernels.support import ROUNDED, Case, assert_close
 
 device = open_device("oclgrind")
 assert not device.is_cpu
@@ -30,7 +30,10 @@ expected, _ = reference.run(shape, case.weights, inputs)
 stepper = Stepper(queue, shape, case.weights, capacity=19)
 for count in (1, 2):
     outputs = stepper.step(np.array([[slot, count] for slot in range(19)]), inputs[[count - 1] * 19])
-    assert_close(outputs, expected[[count - 1] * 19])
+    assert_close(outputs, expected[[count - 1] * 19], ROUNDED)
+stacks = case.normal(*shape.stacks)
+stepper.put(3, stacks)
+assert_close(stepper.stacks(3), stacks, ROUNDED)
 assert_close(Sequences(queue, shape, case.weights).run(inputs), expected)
 trainer = Trainer(queue, shape, case.weights, pinball(columns))
 loss, _ = reference.loss_and_gradients(shape, case.weights, columns, inputs[None], targets)

@@ -7,7 +7,7 @@ from barcast.kernels.launch import Queue
 from barcast.kernels.sequences import Sequences
 from barcast.kernels.step import Stepper
 from tests.kernels import reference
-from tests.kernels.support import assert_close
+from tests.kernels.support import ROUNDED, assert_close
 
 
 def check_against_the_reference(case, sequences, lengths, counts):
@@ -48,7 +48,7 @@ def test_stepping_goes_on_from_the_final_stacks(usual):
     sequences = Sequences(usual.queue(), usual.shape, usual.weights)
     stepper = Stepper(usual.queue(live=True), usual.shape, usual.weights, capacity=1)
     stepper.put(0, sequences.run_with_stacks(inputs[:100], [100], [100])[1][0])
-    assert_close(stepper.step(np.array([[0, 101]]), inputs[100:]), sequences.run(inputs)[100:])
+    assert_close(stepper.step(np.array([[0, 101]]), inputs[100:]), sequences.run(inputs)[100:], ROUNDED)
 
 
 def test_later_rows_change_no_earlier_output(usual):

@@ -9,7 +9,7 @@ from barcast.kernels.launch import Queue
 from barcast.kernels.step import Stepper
 from barcast.kernels.weights import fit_in_halves, random_weights, rounded_to_halves
 from tests.kernels import reference
-from tests.kernels.support import SHAPES, Case, assert_close, device_of
+from tests.kernels.support import ROUNDED, SHAPES, Case, assert_close, device_of
 
 
 def test_one_stream_matches_the_reference_past_wrap_around(case):
@@ -17,24 +17,43 @@ def test_one_stream_matches_the_reference_past_wrap_around(case):
     inputs = case.normal(case.shape.units + 9, case.taken)
     outputs = [stepper.step(np.array([[0, count]]), row[None])[0] for count, row in enumerate(inputs, 1)]
     expected, stacks = reference.run(case.shape, case.weights, inputs)
-    assert_close(outputs, expected)
-    assert_close(stepper.stacks(0), stacks)
+    assert_close(outputs, expected, ROUNDED)
+    assert_close(stepper.stacks(0), stacks, ROUNDED)
 
 
 def test_each_of_many_streams_has_its_own_rings_and_position(case):
-    capacity = 7 if case.shape == SHAPES["large"] else 93
+    capacity = 7 if case.shape == SHAPES["large"] else 131
     stepper = Stepper(case.queue(live=True), case.shape, case.weights, capacity)
     stacks = case.normal(capacity, *case.shape.stacks).astype(float)
     counts = case.random.integers(1, 2**31 - 10, capacity)
     for slot in range(capacity):
         stepper.put(slot, stacks[slot])
-    for streams in (capacity, capacity, 0, 2, 4, 5, capacity // 2):  # a repeated launch runs backwards
+    for streams in (
+        capacity,
+        capacity,
+        0,
+        2,
+        4,
+        5,
+        min(9, capacity),
+        capacity // 2,
+    ):  # a repeated launch runs backwards
         slots, inputs = case.random.permutation(capacity)[:streams], case.normal(streams, case.taken)
         counts[slots] += 1
         outputs = stepper.step(np.stack([slots, counts[slots]], axis=1), inputs)
-        for slot, row, output in zip(slots, inputs, outputs, strict=True):
-            assert_close(output, reference.step(case.shape, case.weights, stacks[slot], counts[slot], row), 1e-4)
-    assert_close([stepper.stacks(slot) for slot in range(capacity)], stacks)
+        pairs = zip(slots, inputs, strict=True)
+        expected = [reference.step(case.shape, case.weights, stacks[slot], counts[slot], row) for slot, row in pairs]
+        assert_close(outputs, np.reshape(expected, (streams, case.delivered)), ROUNDED)
+    assert_close([stepper.stacks(slot) for slot in range(capacity)], stacks, ROUNDED)
+
+
+def test_each_row_of_a_ring_keeps_15_bits_whatever_its_size(case):
+    stepper = Stepper(case.queue(live=True), case.shape, case.weights, capacity=1)
+    sizes = 10 ** case.random.uniform(-8, 30, (*case.shape.stacks[:-1], 1))
+    stacks = (case.normal(*case.shape.stacks) * sizes).astype(np.float32)
+    stacks[0, :, 0] = 0
+    stepper.put(0, stacks)
+    assert (abs(stepper.stacks(0) - stacks) <= 0.51 / 32767 * abs(stacks).max(axis=-1, keepdims=True)).all()
 
 
 def test_a_count_of_one_empties_the_slot(case):
@@ -56,7 +75,7 @@ def test_weights_read_as_halves_give_the_same_outputs(runtime):
     places, inputs = np.array([[slot, 1] for slot in range(7)]), case.normal(7, case.taken)
     outputs = [Stepper(case.queue(live=True), case.shape, each, 7).step(places, inputs) for each in (halved, whole)]
     assert_close(outputs[0], outputs[1], 0)
-    assert_close(outputs[0][6:], reference.run(case.shape, halved, inputs[6:])[0])
+    assert_close(outputs[0][6:], reference.run(case.shape, halved, inputs[6:])[0], ROUNDED)
     case.queues[0].check()
 
 
@@ -66,7 +85,7 @@ def test_the_same_count_again_revises_the_bar(usual):
     for count, row in enumerate(inputs, 1):
         stepper.step(np.array([[0, count]]), usual.normal(1, usual.taken))
         output = stepper.step(np.array([[0, count]]), row[None])
-    assert_close(output[0], reference.run(usual.shape, usual.weights, inputs)[0][-1])
+    assert_close(output[0], reference.run(usual.shape, usual.weights, inputs)[0][-1], ROUNDED)
 
 
 def test_a_stream_that_holds_nan_spoils_no_other(usual):
@@ -89,7 +108,7 @@ def test_bound_buffers_and_clearing(usual):
     stepper.bind(queue.upload(np.array([[2, 5]], np.int32)), queue.upload(inputs), outputs)
     stepper.launch(1)
     expected, _ = reference.run(usual.shape, usual.weights, inputs, first_count=5)
-    assert_close(queue.read(outputs, expected.shape, np.float32), expected)
+    assert_close(queue.read(outputs, expected.shape, np.float32), expected, ROUNDED)
 
 
 @pytest.mark.parametrize("slot", [-1, 3, 2**31])

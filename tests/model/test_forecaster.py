@@ -52,11 +52,11 @@ def step(slots, entries):
 
 
 def assert_agree(found, expected):
-    """To 0.1% of each forecast's 90% interval."""
+    """To 0.02% of each forecast's 90% interval: a fifth of what is promised."""
     width = expected["returns"][..., -2] - expected["returns"][..., 1]
     assert found.shape == expected.shape
-    assert (abs(found["returns"] - expected["returns"]).max(axis=-1) <= 1e-3 * width).all()
-    assert (abs(found["edge_bps"] - expected["edge_bps"]) <= 1e4 * 1e-3 * width).all()
+    assert (abs(found["returns"] - expected["returns"]).max(axis=-1) <= 2e-4 * width).all()
+    assert (abs(found["edge_bps"] - expected["edge_bps"]) <= 1e4 * 2e-4 * width).all()
     assert np.array_equal(found["marks"], expected["marks"])
 
 

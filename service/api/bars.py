@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from barcast.model.errors import BarcastError
 from barcast.model.screen import NAMED_PROBLEMS, InvalidBar
-from barcast.service.api import bodies, errors, render, schemas
+from barcast.service.api import bodies, errors, forecast_json, render, schemas
 from barcast.service.api.common import STREAM, Symbol, Timeframe, csv_reply, json_reply, upload
 from barcast.service.api.guard import forbidden
 from barcast.service.engine import Engine
@@ -103,13 +103,13 @@ def _reply(post: Post, receipt: Receipt) -> Response:
         return csv_reply(
             render.csv((newest if post.each else receipt.forecast) if receipt.each is None else receipt.each)
         )
-    more = b',"preview":' + render.forecast(name, receipt.preview) if receipt.preview else b""
+    more = b',"preview":' + forecast_json.one(name, receipt.preview) if receipt.preview else b""
     if receipt.each is not None:
-        more += b',"forecasts":' + render.forecasts(name, receipt.each)
+        more += b',"forecasts":' + forecast_json.of_stream(name, receipt.each)
     elif post.each:
-        more += b',"forecasts":[%b]' % render.forecast(name, newest)
+        more += b',"forecasts":[%b]' % forecast_json.one(name, newest)
     counts = _counts(receipt.added, receipt.revised, receipt.unchanged, receipt.skipped, receipt.problems)
-    return json_reply(b'%b,"forecast":%b%b}' % (counts, render.forecast(name, receipt.forecast), more))
+    return json_reply(b'%b,"forecast":%b%b}' % (counts, forecast_json.one(name, receipt.forecast), more))
 
 
 @router.post(
@@ -128,7 +128,8 @@ async def post_many(request: Request, options: Annotated[BatchOptions, Query()])
         _, error = batch.errors[0]
         message = f"{len(batch.errors)} of the streams were refused, and the others stored. The first: {error.message}"
         raise BarcastError(error.code, message, error.status)
-    return csv_reply(render.named_csv((post.name, receipt.forecast) for post, receipt in _receipts(batch)))
+    receipts = ((name, post.outcome) for name, post in batch.posts.items())
+    return csv_reply(render.named_csv((name, each.forecast) for name, each in receipts if isinstance(each, Receipt)))
 
 
 async def take(engine: Engine, body: bytes, options: BatchOptions) -> bodies.Batch:
@@ -151,24 +152,23 @@ async def take(engine: Engine, body: bytes, options: BatchOptions) -> bodies.Bat
 
 def batch_reply(batch: bodies.Batch) -> bytes:
     added = revised = unchanged = skipped = 0
-    forecasts, previews, problems = [], [], []
-    for post, receipt in _receipts(batch):
-        added, revised, unchanged = added + receipt.added, revised + receipt.revised, unchanged + receipt.unchanged
-        if receipt.skipped:
-            skipped += receipt.skipped
-            problems += [f"{label(post.name)}: {problem}" for problem in receipt.problems or ()]
-        if receipt.forecast:
-            forecasts.append(render.forecast(post.name, receipt.forecast))
-        if receipt.preview:
-            previews.append(render.forecast(post.name, receipt.preview))
+    names, forecasts, previews, problems = [], [], {}, []
+    for name, post in batch.posts.items():
+        if isinstance(receipt := post.outcome, Receipt):
+            added, revised, unchanged = added + receipt.added, revised + receipt.revised, unchanged + receipt.unchanged
+            if receipt.skipped:
+                skipped += receipt.skipped
+                problems += [f"{label(name)}: {problem}" for problem in receipt.problems or ()]
+            if receipt.forecast:
+                names.append(name)
+                forecasts.append(receipt.forecast)
+            if receipt.preview:
+                previews[name] = receipt.preview
     counts = _counts(added, revised, unchanged, skipped, problems[:NAMED_PROBLEMS])
-    more = b',"previews":' + render.array(previews) if previews else b""
+    more = b',"previews":' + forecast_json.of_streams([*previews], [*previews.values()]) if previews else b""
     refusals = orjson.dumps([{"index": index, **errors.problem(error)} for index, error in batch.errors])
-    return b"".join([counts, b',"forecasts":[', b",".join(forecasts), b"]", more, b',"errors":', refusals, b"}"])
-
-
-def _receipts(batch: bodies.Batch) -> list[tuple[Post, Receipt]]:
-    return [(post, post.outcome) for post in batch.posts.values() if isinstance(post.outcome, Receipt)]
+    listed = forecast_json.of_streams(names, forecasts)
+    return b"".join([counts, b',"forecasts":', listed, more, b',"errors":', refusals, b"}"])
 
 
 def _counts(added: int, revised: int, unchanged: int, skipped: int, problems: list[str] | None) -> bytes:

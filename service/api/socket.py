@@ -9,7 +9,7 @@ import orjson
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
 from barcast.model.errors import BarcastError
-from barcast.service.api import bars, errors, render
+from barcast.service.api import bars, errors, forecast_json
 from barcast.service.engine import Engine
 from barcast.service.hub import Subscriber
 from barcast.service.store.streams import label, parse_name
@@ -74,6 +74,6 @@ async def _push(websocket: WebSocket, subscriber: Subscriber) -> None:
     while await subscriber.news.wait():
         subscriber.news.clear()
         while subscriber.unread:
-            await websocket.send_text(render.forecast(*subscriber.unread.popleft()).decode())
+            await websocket.send_text(forecast_json.one(*subscriber.unread.popleft()).decode())
             if len(subscriber.unread) % 64 == 63:  # a send yields only once the socket is full
                 await asyncio.sleep(0)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 
 from barcast.model.errors import BarcastError
-from barcast.service.api import render, schemas
+from barcast.service.api import forecast_json, render, schemas
 from barcast.service.api.bars import ALSO_CSV
 from barcast.service.api.common import STREAM, Moment, TheNode, TheStream, csv_reply, json_reply
 from barcast.service.config import MAX_ROWS
@@ -72,7 +72,7 @@ async def get_forecasts(
         issued = node.engine.streams.forecasts(name, *span(start, to), limit)
         if format == "csv":
             return csv_reply(render.csv(issued))
-        return json_reply(b'{"forecasts":%b}' % render.forecasts(name, issued, issued=True))
+        return json_reply(b'{"forecasts":%b}' % forecast_json.of_stream(name, issued, issued=True))
 
     return await node.engine.bulk.run(read)
 

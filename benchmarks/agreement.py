@@ -26,7 +26,7 @@ def main(paths: tuple[Path, ...], snapshot: Path | None, device: str) -> None:
     click.echo(f"{'series':<20}{'bars':>9}{'worst / width':>15}{'signals':>9}{'that differ':>13}")
     for path in paths:
         series = options.load_series(path, options.Reading(Settings()))
-        bars = enumerate(series.bars.tolist(), 1)
+        bars = enumerate(map(np.void.tobytes, series.bars), 1)
         live = np.frombuffer(b"".join(slots.step([(0, count, series.timeframe, bar)]) for count, bar in bars), ROW)
         whole = runner.rows(model, series)
         width = whole["returns"][..., -2] - whole["returns"][..., 1]

@@ -12,6 +12,7 @@
 // The rows run backwards, so that age rises with the row: position p is row UNITS - 1 - p.
 
 #define KEY_ROWS ((UNITS + LINE - 1) / LINE * LINE)
+#define AGE_ROWS (UNITS + KEY_ROWS)
 #define MOST_COUNT 32767.0f
 #define LEAST_LARGEST 1e-12f  // keeps a row of zeros from dividing by zero
 #define PAIRED (LANES > 1 ? LANES : 2)
@@ -113,7 +114,7 @@ INLINE void score_rows(Floats scores, Floats ages, Floats rings, Places places, 
         for (int i = 0; i < SCORE_VECTORS; i++) {
             const int at = row + i * LANES;
             const vec unit = load(ring + RING_KEY_UNITS + at) * (SCALE * WORD);
-            store(scores + item * KEY_ROWS + at, sums[i] * unit + bias_of_rows(ages + head * (UNITS + KEY_ROWS), at, newest));
+            store(scores + item * KEY_ROWS + at, sums[i] * unit + bias_of_rows(ages + head * AGE_ROWS, at, newest));
         }
     }
     SYNC;
@@ -168,7 +169,7 @@ INLINE void mix_values(Floats attended, Floats shares, Floats rings, Places plac
 INLINE void attend_rings(Crew crew, Floats weights, int layer, Floats rings, Places places, Floats tape, Floats record,
                          int streams) {
     remember(crew, rings, places, layer, tape, streams);
-    score_rows(record + RECORD_SHARES, weights + AGES + layer * HEADS * (UNITS + KEY_ROWS), rings, places, layer, tape, streams);
+    score_rows(record + RECORD_SHARES, weights + AGES + layer * HEADS * AGE_ROWS, rings, places, layer, tape, streams);
     softmax_rows(crew, record + RECORD_SHARES, rings, places, layer, streams);
     mix_values(record + RECORD_ATTENDED, record + RECORD_SHARES, rings, places, layer, streams);
 }

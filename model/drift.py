@@ -46,13 +46,16 @@ def update(state: State, quantiles: Sequence[float], realised: float) -> State:
 
 def drifting(state: State) -> bool:
     """Whether calibration is off beyond chance."""
-    return abs(state[0]) >= THRESHOLD or abs(state[1]) >= THRESHOLD
+    return not (-THRESHOLD < state[0] < THRESHOLD and -THRESHOLD < state[1] < THRESHOLD)
 
 
 def _add(total: float, score: float) -> float:
-    size = abs(total + score) - LEAK
-    if size >= THRESHOLD:
-        size = CEILING if abs(total) < THRESHOLD else min(size, CEILING)
-    elif size <= 0 or abs(total) >= THRESHOLD:
+    moved = total + score
+    if -THRESHOLD < total < THRESHOLD:
+        if moved > LEAK:
+            return moved - LEAK if moved - LEAK < THRESHOLD else CEILING
+        if moved < -LEAK:
+            return moved + LEAK if moved + LEAK > -THRESHOLD else -CEILING
         return 0.0
-    return math.copysign(size, total + score)
+    size = abs(moved) - LEAK
+    return math.copysign(min(size, CEILING), moved) if size >= THRESHOLD else 0.0

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import starmap
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from barcast.kernels.sequences import Sequences
 from barcast.kernels.shape import Floats, Shape
 from barcast.kernels.step import Stepper
 from barcast.model import features, head, signal
-from barcast.model.bars import BAR, Bar, Series
+from barcast.model.bars import BAR, Series
 from barcast.model.forecast import IN_SAMPLE, ROW, Forecasts, Rows
 from barcast.model.settings import Settings
 from barcast.model.snapshot import Snapshot
@@ -20,7 +21,7 @@ from barcast.model.snapshot import Snapshot
 BLOCK_BARS = 32_768  # a history is taken this many bars at a time, which bounds memory
 MODELS_KEPT = 3
 SLOT_BYTES = features.STATE_BYTES + BAR.itemsize
-STEP = struct.Struct("<3i4xq5d")
+STEP = struct.Struct(f"<3i4x{BAR.itemsize}s")
 STEPS_AT_ONCE = 4096
 STEPS_FOR_ALL_CORES = 96
 
@@ -137,7 +138,7 @@ class Slots:
         self._network.bind(places, inputs, outputs)
         constants = queue.upload(head.constants(snapshot.calibration))
         self._head = head.kernel(queue).bind(outputs, contexts, constants, self._rows.buffer, most, 1)
-        self.step([(0, 1, 60, (0, 1.0, 1.0, 1.0, 1.0, 1.0))])  # a runtime may compile on the first launch
+        self.step([(0, 1, 60, np.ones(1, BAR).tobytes())])  # a runtime may compile on the first launch
 
     @staticmethod
     def bytes_each(shape: Shape) -> int:
@@ -149,16 +150,15 @@ class Slots:
         self._queue.write(self._slots, np.frombuffer(warm.slot, np.uint8), slot * SLOT_BYTES)
         self._network.put(slot, warm.stacks)
 
-    def step(self, steps: Sequence[tuple[int, int, int, Bar]]) -> bytes:
-        """Packed rows for (slot, count, timeframe, bar) entries, at most one a slot.
+    def step(self, steps: Sequence[tuple[int, int, int, bytes]]) -> bytes:
+        """Packed rows for (slot, count, timeframe, packed bar) entries, at most one a slot.
 
         `count` includes the bar. At 1 it starts the slot afresh, and the same count again revises the newest bar.
         """
         count, most = len(steps), self._most
         if not 0 < count <= most:
             return b"".join([self.step(steps[first : first + most]) for first in range(0, count, most)])
-        pack = STEP.pack
-        packed = b"".join([pack(slot, bars, timeframe, *bar) for slot, bars, timeframe, bar in steps])
+        packed = b"".join(starmap(STEP.pack, steps))
         self._step_bytes[: len(packed)] = packed
         self._steps.send(count)
         (self._features.launch if count < STEPS_FOR_ALL_CORES else self._features.launch_wide)(count)

@@ -117,7 +117,7 @@ class Stream:
         self._newest, snapshot = bars, self._snapshot
         forecast = signal.decide(
             bars,
-            np.frombuffer(self._slots.step([(0, self._count, self._timeframe, bars[0].item())]), ROW),
+            np.frombuffer(self._slots.step([(0, self._count, self._timeframe, bars[0].tobytes())]), ROW),
             self._settings,
             snapshot=snapshot.id,
             units=snapshot.shape.units,

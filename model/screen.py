@@ -67,7 +67,7 @@ def latest_open(timeframe: int, now: float) -> float:
 
 def is_running(opened: int, timeframe: int, now: float) -> bool:
     """Whether a bar's period has still to end."""
-    return opened + timeframe - min(CLOCK_GRACE, timeframe / 2) > now
+    return opened + timeframe - (CLOCK_GRACE if timeframe > 2 * CLOCK_GRACE else timeframe / 2) > now
 
 
 def plainly_valid(bar: Bar, latest: float) -> bool:

@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from barcast.model.bars import Bar, Bars
+from barcast.model.bars import Bars
 
 Integers: TypeAlias = NDArray[np.int64]
 
@@ -82,15 +82,16 @@ class Seen:
         vouched = np.maximum(np.maximum.accumulate(ends) - np.arange(len(bars)), 0)
         return np.asarray((vouched << WINDOW) - np.cumsum(fingerprint))
 
-    def follow(self, left: int, previous: Bar | None, bar: Bar) -> int:
-        """`left` for one live bar, given the previous bar's."""
+    def follow(self, left: int, previous: float, close: float) -> int:
+        """`left` for one live bar, given the previous bar's, and both closes. With no previous bar, its close is 0."""
         stretches = self._stretches
-        if previous is None or not stretches:
+        if not previous or not stretches:
             return 0
         key = -left & _BITS
         vouched = ((left + key) >> WINDOW) - 1 if left > 0 else 0
-        if bar[4] != previous[4]:
-            change = int(min(bar[4] / previous[4], _LARGEST_RATIO) * _PRECISION + 0.5)
+        if close != previous:
+            ratio = close / previous
+            change = int((ratio if ratio < _LARGEST_RATIO else _LARGEST_RATIO) * _PRECISION + 0.5)
             key = (2 * key + (change * change * _MIXER >> 16)) & _BITS
             if key in stretches:
                 vouched = max(vouched, stretches[key])

@@ -51,7 +51,7 @@ class Engine:
         self.roster = self._new_roster(snapshot)
         self.hub = Hub(self.streams)
         self.warmed, self.device_works = False, True
-        self.unfolded: set[Name] = set()
+        self.unfolded: dict[Name, None] = {}  # in the order in which they filled up
         self._waiting: list[Post] = []
         self._held: dict[Name, Hold] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -252,7 +252,7 @@ class Engine:
     async def _warm_busy(self, roster: Roster) -> None:
         await self.bulk.run(lambda: warm_once(self.bulk.runner, roster.snapshot))
         now, entries = time.time(), await self.bulk.run(self.streams.entries)
-        entries.sort(key=lambda entry: -entry.touched)
+        entries.sort(key=lambda entry: (-entry.touched, entry.id))
         busy = [entry.name for entry in entries if entry.bars and now - entry.touched < max(3600, 3 * entry.name[1])]
         await self._warm_all(roster, busy[: min(MOST_BUSY, roster.capacity)])
 

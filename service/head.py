@@ -8,55 +8,76 @@ import math
 import struct
 
 import msgspec
+import numpy as np
 
 from barcast.model import drift, signal
-from barcast.model.bars import PACKED_BAR, Bar
-from barcast.model.forecast import DRIFT, HORIZONS, IN_SAMPLE, LEVELS, PACKED_HEAD, ROW
+from barcast.model.bars import PACKED_BAR
+from barcast.model.forecast import DRIFT, FORECAST, HORIZONS, IN_SAMPLE, LEVELS, PACKED_HEAD, ROW
 from barcast.model.forecaster import Warm
-from barcast.model.screen import EARLIEST, is_running, latest_open, plainly_valid
+from barcast.model.screen import is_running, latest_open, plainly_valid
 from barcast.model.snapshot import Snapshot
 from barcast.service.posts import Post
-from barcast.service.store.streams import Stored
+from barcast.service.store.streams import BEGINNING, Stored
 
 TAIL = 128  # bars remembered, so that an overlapping fetch stays on the live path
 MOST_STEPS = 16  # past this, one pass over the sequence is quicker
 BAR_BYTES = PACKED_BAR.size
+_TAIL_KEPT = -(TAIL - 1) * BAR_BYTES
 
 
-def _reader(field: str, skip: int = 0, count: int = 1) -> struct.Struct:
-    """Reads `count` numbers of a row's field."""
-    assert ROW.fields
-    return struct.Struct(f"<{ROW.fields[field][1] + 4 * skip}x{count}f")
+def _at(dtype: np.dtype[np.void], field: str) -> int:
+    assert dtype.fields
+    return int(dtype.fields[field][1])
 
 
-_EDGES = {horizon: _reader("edge_bps", index) for index, horizon in enumerate(HORIZONS)}
-_MARKS, _NEXT_BAR = _reader("marks"), _reader("returns", count=len(LEVELS))
+def _edge_and_marks(index: int) -> struct.Struct:
+    edge = _at(ROW, "edge_bps") + 4 * index
+    return struct.Struct(f"<{edge}xf{_at(ROW, 'marks') - edge - 4}xf")
+
+
+_EDGE_AND_MARKS = {horizon: _edge_and_marks(index).unpack_from for index, horizon in enumerate(HORIZONS)}
+_TIME_AND_DRIFT = struct.Struct(f"<q{_at(FORECAST, 'drift') - 8}x2f").unpack_from
+_NEXT_BAR = struct.Struct(f"<{PACKED_HEAD.size + _at(ROW, 'returns')}x{len(LEVELS)}f").unpack_from
 _CALM = 0.0, 0.0  # the drift test's first state
 
 
 class Step(msgspec.Struct, gc=False):
-    bar: Bar
+    time: int
+    close: float
     packed: bytes
     adds: bool  # otherwise it revises the newest bar
     running: bool
 
 
+class Taken(msgspec.Struct, gc=False):
+    """One of a stream's newest bars, with its row, its in-sample countdown, and the bar before it."""
+
+    time: int
+    close: float
+    row: bytes
+    left: int
+    time_before: int
+    close_before: float
+
+
+_NO_BAR = Taken(BEGINNING, 0.0, b"", 0, BEGINNING, 0.0)
+
+
 class Head:
-    """`bars`, `rows` and `lefts` (the in-sample countdowns) each start with the newest bar's, and go back."""
+    """`newest` and `previous` are the last two bars, as far as there are any."""
 
     __slots__ = (
-        "bars",
         "count",
         "drifting",
         "forecast",
         "id",
         "issued",
-        "lefts",
         "logged",
         "name",
+        "newest",
         "preview",
+        "previous",
         "read_at",
-        "rows",
         "settings",
         "slot",
         "snapshot",
@@ -71,11 +92,13 @@ class Head:
         self.settings, self.unfinished, self.snapshot = entry.settings, entry.unfinished, snapshot
         self.count, self.tail = stored.earlier + len(stored.bars), bytearray(stored.bars[-TAIL:].tobytes())
         self.issued, self.logged, self.slot = stored.last_issued, stored.logged, -1
-        self.bars: tuple[Bar | None, ...] = (*stored.bars[:-4:-1].tolist(), None, None, None)[:3]
-        self.rows, self.lefts, self.forecast, self.preview = (b"", b""), (0, 0), b"", b""
+        self.newest = self.previous = _NO_BAR
         if warm:
-            lefts = snapshot.seen.left(stored.bars[-256:])[-2:].tolist()
-            self.rows, self.lefts = (warm.rows[-1:].tobytes(), warm.rows[:1].tobytes()), (lefts[-1], lefts[0])
+            bars = [(BEGINNING, 0.0), *stored.bars[["time", "close"]][-3:].tolist()]
+            lefts = snapshot.seen.left(stored.bars[-256:])
+            for back in range(-len(warm.rows), 0):
+                taken = Taken(*bars[back], warm.rows[back].tobytes(), int(lefts[back]), *bars[back - 1])
+                self.previous, self.newest = self.newest, taken
         self.settle()
 
     def plan(self, post: Post, now: float) -> list[Step] | None:
@@ -83,22 +106,24 @@ class Head:
 
         It is a shortcut: what it accepts, `screen` and `merge` would treat in the same way.
         """
-        newest, timeframe, steps = self.bars[0], self.name[1], []
-        bars = post.in_utc(post.options.apply(self.settings).timezone, newest) if post.local else post.bars
-        front, last, latest = newest[0] if newest else EARLIEST - timeframe, EARLIEST - 1, latest_open(timeframe, now)
-        for index, bar in enumerate(bars):
-            opened, packed, closed = bar[0], PACKED_BAR.pack(*bar), post.closed[index]
+        bars, timeframe, steps = post.bars, self.name[1], []
+        if post.local:
+            newest = PACKED_BAR.unpack(self.tail[-BAR_BYTES:]) if self.tail else None
+            bars = post.in_utc(post.options.apply(self.settings).timezone, newest)
+        front, last, latest, index = self.newest.time, BEGINNING, latest_open(timeframe, now), 0
+        for bar in bars:
+            opened, closed = bar[0], post.closed[index]
             if opened <= last or not plainly_valid(bar, latest):
                 return None
-            last = opened
+            last, packed, index = opened, PACKED_BAR.pack(*bar), index + 1
             running = bar is bars[-1] and is_running(opened, timeframe, now) if closed is None else not closed
             if 2 * (opened - front) >= timeframe:
-                steps.append(Step(bar, packed, True, running))
+                steps.append(Step(opened, bar[4], packed, True, running))
                 front = opened
             elif opened == front:
                 differs = not self.tail.endswith(packed)
                 if (differs or not running) if self.unfinished else (differs and not running):
-                    steps.append(Step(bar, packed, False, running))
+                    steps.append(Step(opened, bar[4], packed, False, running))
             elif packed not in self.tail:
                 return None
         return steps if len(steps) <= MOST_STEPS else None
@@ -107,55 +132,52 @@ class Head:
         """Moves on by one step, whose row the device has computed."""
         if step.adds:
             self.count += 1
-            del self.tail[: -(TAIL - 1) * BAR_BYTES]
+            self.previous = self.newest
+            del self.tail[:_TAIL_KEPT]
             self.tail += step.packed
-            (before, earlier, _), (row_before, _), (left, _) = self.bars, self.rows, self.lefts
         else:
             self.tail[-BAR_BYTES:] = step.packed
-            (_, before, earlier), (_, row_before), (_, left) = self.bars, self.rows, self.lefts
-        self.bars, self.rows, self.unfinished = (step.bar, before, earlier), (row, row_before), step.running
-        self.lefts = self.snapshot.seen.follow(left, before, step.bar), left
+        previous, self.unfinished = self.previous, step.running
+        left = self.snapshot.seen.follow(previous.left, previous.close, step.close)
+        self.newest = Taken(step.time, step.close, row, left, previous.time, previous.close)
 
     def steps_to(self, ahead: "Head") -> list[Step] | None:
         """The live steps that led from this version to a later head's, if its tail still shows them."""
         size = (ahead.count - self.count + 1) * BAR_BYTES
         if ahead.id != self.id or ahead.read_at > self.version or not self.count or size > len(ahead.tail):
             return None
-        bars = PACKED_BAR.iter_unpack(ahead.tail[-size:])
-        return [Step(bar, PACKED_BAR.pack(*bar), index > 0, ahead.unfinished) for index, bar in enumerate(bars)]
+        bars = enumerate(PACKED_BAR.iter_unpack(ahead.tail[-size:]))
+        return [Step(bar[0], bar[4], PACKED_BAR.pack(*bar), index > 0, ahead.unfinished) for index, bar in bars]
 
     def settle(self, issued_at: float = 0.0) -> bytes:
         """Brings `forecast` and `preview` up to date. Given a time, it issues the forecast if it may, and gives it."""
         back = 1 if self.unfinished else 0
-        closed, state = self.bars[back], _CALM
+        closed, state = self.previous if back else self.newest, _CALM
         if self.issued:
-            last = PACKED_HEAD.unpack_from(self.issued)
-            time, state = last[0], last[7:9]
-            if closed is None or closed[0] < time + back:  # an issued forecast is final once a later bar exists
+            time, width, side = _TIME_AND_DRIFT(self.issued)
+            state = width, side
+            if closed.time < time + back:  # an issued forecast is final once a later bar exists
                 issued_at = 0.0
-            elif issued_at and (before := self.bars[back + 1]) and before[0] == time:
-                quantiles = _NEXT_BAR.unpack_from(self.issued, PACKED_HEAD.size)
-                state = drift.update(state, quantiles, math.log(closed[4]) - math.log(before[4]))
+            elif issued_at and closed.time_before == time:
+                realised = math.log(closed.close) - math.log(closed.close_before)
+                state = drift.update(state, _NEXT_BAR(self.issued), realised)
         self.drifting = drift.drifting(state)
-        self.forecast = self._record(back, state, issued_at)
-        self.preview = self._record(0, state, 0.0) if back else b""
-        if not (issued_at and closed):
+        self.forecast = self._record(closed, self.count - back, state, issued_at, True) if closed.row else b""
+        self.preview = self._record(self.newest, self.count, state, 0.0, False) if back else b""
+        if not (issued_at and closed.row):
             return b""
         self.issued = self.forecast
         return self.issued
 
-    def _record(self, back: int, state: tuple[float, float], issued_at: float) -> bytes:
-        if (bar := self.bars[back]) is None:
-            return b""
-        snapshot, settings, row, count = self.snapshot, self.settings, self.rows[back], self.count - back
-        cost_bps, horizon, side = settings.cost_bps, settings.horizon, 0
-        flags = int(_MARKS.unpack_from(row)[0]) | IN_SAMPLE * (self.lefts[back] > 0) | DRIFT * self.drifting
-        warmup_left = snapshot.warmup_bars - count if count < snapshot.warmup_bars else 0
-        if back or not self.unfinished:  # a preview is never a trade
-            side = signal.side(_EDGES[horizon].unpack_from(row)[0], cost_bps, warmup_left, flags)
+    def _record(self, bar: Taken, count: int, state: drift.State, issued_at: float, trades: bool) -> bytes:
+        snapshot, settings = self.snapshot, self.settings
+        cost_bps, horizon, warmup_left = settings.cost_bps, settings.horizon, snapshot.warmup_bars - count
+        edge, marks = _EDGE_AND_MARKS[horizon](bar.row)
+        flags = int(marks) | (IN_SAMPLE if bar.left > 0 else 0) | (DRIFT if self.drifting else 0)
+        warmup_left = warmup_left if warmup_left > 0 else 0
         head = PACKED_HEAD.pack(
-            bar[0],
-            bar[4],
+            bar.time,
+            bar.close,
             issued_at,
             cost_bps,
             snapshot.id.encode(),
@@ -164,8 +186,8 @@ class Head:
             state[0],
             state[1],
             flags,
-            side,
+            signal.side(edge, cost_bps, warmup_left, flags) if trades else 0,
             horizon,
             settings.long_only,
         )
-        return head + row
+        return head + bar.row

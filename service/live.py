@@ -1,6 +1,7 @@
 """One batch of live bars: launch, commit, reply."""
 
 from collections.abc import Callable
+from itertools import repeat
 from typing import TypeAlias
 
 from barcast.model.errors import BarcastError
@@ -13,6 +14,7 @@ from barcast.service.store.writes import Append, Writes, next_version
 
 FOLD_AFTER = 192  # log rows, and up to STAGGER more, since many streams fill up together
 STAGGER = 128
+NEIGHBOURS = 32  # streams that fold together, as their rows share pages
 
 
 Planned: TypeAlias = tuple[Post, Head, list[Step]]
@@ -24,7 +26,7 @@ def serve(
     writes: Writes,
     now: float,
     on_issue: Callable[[Name, bytes], None],
-    unfolded: set[Name],
+    unfolded: dict[Name, None],
 ) -> list[Post]:
     """Finishes the posts, but for those that another node overtook: they come back, to be planned again.
 
@@ -32,16 +34,15 @@ def serve(
     """
     closed_before = [head.count - head.unfinished for _, head, _ in batch]
     roster.advance([(head, steps) for _, head, steps in batch])
-    appends = [_append(*planned, closed, now) for planned, closed in zip(batch, closed_before, strict=True)]
-    overtaken = []
+    appends, overtaken = list(map(_append, batch, closed_before, repeat(now))), []
     for (post, head, steps), append, outcome in zip(batch, appends, writes.append(appends), strict=True):
-        changes = bool(steps or append.settings)
+        changes = steps or append.settings
         if isinstance(outcome, int):
             if changes:
                 head.id, head.version, head.logged = outcome, append.becomes, head.logged + 1
-            if head.logged >= FOLD_AFTER + head.id % STAGGER:
+            if head.logged >= FOLD_AFTER and head.logged >= _fold_at(outcome):
                 head.logged = 0
-                unfolded.add(head.name)
+                unfolded[head.name] = None
             if append.issued:
                 on_issue(head.name, append.issued)
             post.finish(_receipt(post, head, steps))
@@ -59,13 +60,18 @@ def serve(
     return overtaken
 
 
+def _fold_at(stream: int) -> int:
+    return FOLD_AFTER + stream // NEIGHBOURS * 4 % STAGGER
+
+
 def _receipt(post: Post, head: Head, steps: list[Step]) -> Receipt:
     revised = 1 if steps and not steps[0].adds else 0
     return Receipt(len(steps) - revised, revised, len(post.bars) - len(steps), head.forecast, head.preview)
 
 
-def _append(post: Post, head: Head, steps: list[Step], closed_before: int, now: float) -> Append:
-    old, newest = head.settings, head.bars[0]
+def _append(planned: Planned, closed_before: int, now: float) -> Append:
+    post, head, steps = planned
+    old = head.settings
     if post.options.changes:
         head.settings = post.options.apply(old)
     fresh = head.count - head.unfinished > closed_before or (steps and not head.unfinished)
@@ -79,7 +85,7 @@ def _append(post: Post, head: Head, steps: list[Step], closed_before: int, now: 
         bars,
         issued,
         head.count,
-        newest and newest[0],
+        head.newest.time if head.newest.row else None,
         head.unfinished,
         settings,
         next_version(head.version, now),

@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass
+from itertools import islice
 
 import filelock
 
@@ -17,6 +18,7 @@ from barcast.model.errors import BarcastError
 from barcast.service.config import Config
 from barcast.service.engine import Engine
 from barcast.service.jobs import Jobs
+from barcast.service.live import NEIGHBOURS
 from barcast.service.models import Models
 from barcast.service.store.database import Database, StoreError, open_database
 
@@ -78,7 +80,9 @@ class Node:
 
     async def _fold(self) -> None:
         engine = self.engine
-        if names := [engine.unfolded.pop() for _ in range(min(64, len(engine.unfolded)))]:
+        if names := list(islice(engine.unfolded, 2 * NEIGHBOURS)):
+            for name in names:
+                del engine.unfolded[name]
             self._folded_rows += await engine.bulk.run(engine.rebuilder.fold, names)
         if self._folded_rows > max(COMPACT_AFTER, self._live_rows):  # so that a pass frees about half of what it reads
             await self._compact()

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -40,25 +41,30 @@ class Rebuilder:
         self.streams, self.writes, self.bulk = streams, writes, bulk
 
     def read(self, name: Name, since: int, context: int) -> Stored:
-        """`Streams.read`, after rebuilding from the bars any checkpoint that is damaged."""
-        stored = self.streams.read(name, since=since, context=context)
-        if all(map(is_sound, stored.checkpoints)):
-            return stored
-        log.warning("A checkpoint of %s is damaged: rebuilding it from the bars.", label(name))
-        _retry(name, lambda: self._repair(self.streams.read(name)))
-        return self.streams.read(name, since=since, context=context)
+        return self.read_all([name], since, context)[0]
 
-    def _repair(self, stored: Stored) -> None:
+    def read_all(self, names: Sequence[Name], since: int, context: int) -> list[Stored]:
+        """`Streams.read_all`, after rebuilding from the bars any checkpoint that is damaged."""
+        found = self.streams.read_all(names, since=since, context=context)
+        for index, name in enumerate(names):
+            if not all(map(is_sound, found[index].checkpoints)):
+                log.warning("A checkpoint of %s is damaged: rebuilding it from the bars.", label(name))
+                _retry(name, partial(self._repair, name))
+                found[index] = self.streams.read(name, since=since, context=context)
+        return found
+
+    def _repair(self, name: Name) -> None:
+        stored = self.streams.read(name)
         lost = not is_sound(stored.checkpoints[0])
         if lost:
-            log.error("The origin of %s is damaged: it starts again from its stored bars.", label(stored.entry.name))
+            log.error("The origin of %s is damaged: it starts again from its stored bars.", label(name))
             stored = replace(stored, checkpoints=(b"",), earlier=0)
         rewrite = self._rewrite(stored, Merged(stored.bars, stored.entry.unfinished, 0), stored.entry.settings)
         self.writes.rewrite([replace(rewrite, changes=lost, resets_origin=lost)])
 
     def warm(self, snapshot: Snapshot, names: Sequence[Name]) -> list[Warmed]:
         """Serves restart, eviction, swap, failover and recovery from any fault. An unknown name gets an empty head."""
-        return self._warm(snapshot, [self.read(name, END, snapshot.shape.reach + 1) for name in names])
+        return self._warm(snapshot, self.read_all(names, END, snapshot.shape.reach + 1))
 
     def _warm(self, snapshot: Snapshot, streams: Sequence[Stored]) -> list[Warmed]:
         filled = [_from_chunk(each, len(each.bars) - snapshot.shape.reach - 1) for each in streams if len(each.bars)]
@@ -68,8 +74,7 @@ class Rebuilder:
     def fold(self, names: Sequence[Name]) -> int:
         """Copies streams' logs into their chunks. Gives how many rows that leaves for `Writes.compact`."""
         rows = 0
-        for name in names:
-            stored = self.read(name, END, 0)
+        for stored in self.read_all(names, END, 0):
             if stored.logged:
                 unchanged = Merged(stored.bars, stored.entry.unfinished, None)
                 rewrite = replace(self._rewrite(stored, unchanged, stored.entry.settings), changes=False)

@@ -1,5 +1,6 @@
 """The streams in memory under one model: their heads, and the device slots of those used last."""
 
+import struct
 from collections import OrderedDict
 from collections.abc import Sequence
 
@@ -10,7 +11,7 @@ from barcast.model.snapshot import Snapshot
 from barcast.service.head import Head, Step
 from barcast.service.store.streams import Name
 
-ROW_BYTES = ROW.itemsize
+_each_row = struct.Struct(f"{ROW.itemsize}s").iter_unpack
 
 
 class Roster:
@@ -52,12 +53,10 @@ class Roster:
     def advance(self, plans: Sequence[tuple[Head, list[Step]]]) -> None:
         """Runs every stream's first step in one launch, then every second step, and so on."""
         turn = 0
-        while plans := [plan for plan in plans if turn < len(plan[1])]:
-            rows = self._slots.step(
-                [(head.slot, head.count + steps[turn].adds, head.name[1], steps[turn].bar) for head, steps in plans]
-            )
-            for offset, (head, steps) in zip(range(0, len(rows), ROW_BYTES), plans, strict=True):
-                head.take(steps[turn], rows[offset : offset + ROW_BYTES])
+        while taking := [(head, steps[turn]) for head, steps in plans if turn < len(steps)]:
+            entries = [(head.slot, head.count + step.adds, head.name[1], step.packed) for head, step in taking]
+            for (head, step), (row,) in zip(taking, _each_row(self._slots.step(entries)), strict=True):
+                head.take(step, row)
             turn += 1
 
     def catch_up(self, ahead: "Roster") -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from barcast.service.store.database import Connection, Database
 
 RESTART_PAGES = 1000
+CACHE_KIB = 6144  # holds the pages that one stream's log is spread over, for its neighbours to use
 
 
 class FairLock:
@@ -58,6 +59,7 @@ class Sqlite(Database):
             "fullfsync = ON",
             "foreign_keys = ON",
             "secure_delete = FAST",
+            f"cache_size = -{CACHE_KIB}",
             "wal_autocheckpoint = 0",
             f"journal_size_limit = {32 << 20}",
         ):

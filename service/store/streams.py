@@ -1,5 +1,6 @@
 """Reading streams: the truth that every forecast is rebuilt from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
@@ -139,21 +140,28 @@ class Streams:
 
     def read(self, name: Name, *, since: int = BEGINNING, context: int = 0) -> Stored:
         """The bars from `since` on, and at least `context` before them. By default, the whole stream."""
+        return self.read_all([name], since=since, context=context)[0]
+
+    def read_all(self, names: Sequence[Name], *, since: int, context: int) -> list[Stored]:
+        """Streams with neighbouring ids share pages of the log, which one transaction reads only once."""
         with self.database.read() as connection:
-            entry = _find(connection, name)
-            if not entry.id:
-                return Stored(entry)
-            chunks = connection.execute(
-                """SELECT earlier, checkpoint, bars FROM chunks JOIN blobs ON id = blob
-                   WHERE stream = ? AND first_time >= ? ORDER BY first_time""",
-                (entry.id, _cut(connection, entry.id, since, context)),
-            ).fetchall()
-            logged, live, unfolded = self._log(connection, entry.id)
-            last_issued = unfolded[-FORECAST.itemsize :] or _last_folded(connection, entry.id)
-            earlier, checkpoints = chunks[0][0] if chunks else entry.origin_bars, [row[1] for row in chunks]
-            if earlier == entry.origin_bars:
-                origin = connection.execute("SELECT checkpoint FROM origins WHERE stream = ?", (entry.id,)).fetchone()
-                checkpoints[:1] = [origin[0] if origin else b""]
+            return [self._read(connection, name, since, context) for name in names]
+
+    def _read(self, connection: Connection, name: Name, since: int, context: int) -> Stored:
+        entry = _find(connection, name)
+        if not entry.id:
+            return Stored(entry)
+        chunks = connection.execute(
+            """SELECT earlier, checkpoint, bars FROM chunks JOIN blobs ON id = blob
+               WHERE stream = ? AND first_time >= ? ORDER BY first_time""",
+            (entry.id, _cut(connection, entry.id, since, context)),
+        ).fetchall()
+        logged, live, unfolded = self._log(connection, entry.id)
+        last_issued = unfolded[-FORECAST.itemsize :] or _last_folded(connection, entry.id)
+        earlier, checkpoints = chunks[0][0] if chunks else entry.origin_bars, [row[1] for row in chunks]
+        if earlier == entry.origin_bars:
+            origin = connection.execute("SELECT checkpoint FROM origins WHERE stream = ?", (entry.id,)).fetchone()
+            checkpoints[:1] = [origin[0] if origin else b""]
         bars = _records([row[2] for row in chunks] + [live], BAR)
         return Stored(entry, bars, tuple(checkpoints), earlier, logged, unfolded, last_issued)
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from operator import attrgetter
 
 import msgspec
@@ -15,7 +16,7 @@ from barcast.model.settings import Settings
 from barcast.service.store.database import Connection, Database
 from barcast.service.store.streams import BEGINNING, CHUNK, DEFAULTS, Entry, Name, Stored, is_sound
 
-BLOBS_A_COMMIT, ROWS_A_COMMIT = 4, 400
+BLOBS_A_COMMIT, ROWS_A_COMMIT, ROWS_A_STATEMENT = 4, 400, 128
 ABANDONED_AFTER = 3600  # seconds for which a blob may wait to be published
 
 
@@ -25,7 +26,7 @@ class Conflict(Exception):
 
 def next_version(version: int, now: float) -> int:
     """A live change's version is the time in microseconds, unless the clock is behind."""
-    return max(version + 1, int(now * 1e6))
+    return microseconds if (microseconds := int(now * 1e6)) > version else version + 1
 
 
 class Append(msgspec.Struct, gc=False):
@@ -82,7 +83,8 @@ class Writes:
     def _append(self, connection: Connection, appends: list[Append]) -> dict[Name, int | Exception]:
         outcomes: dict[Name, int | Exception] = {}
         now, room = time.time(), None
-        updates, logged, settings = [], [], []
+        updates, settings = [], []
+        logged: list[object] = []
         for each in appends:
             if not (stream := each.id):
                 room = self._room(connection) if room is None else room - 1
@@ -96,7 +98,7 @@ class Writes:
             # sqlite3 binds numbers and bytearrays at once, but looks for an adapter for bytes, bools and None.
             if each.bars or each.settings:
                 updates.append((each.becomes, each.total, each.newest, int(each.unfinished), now, stream, each.version))
-                logged.append((each.becomes, stream, each.version, bytearray(each.bars), bytearray(each.issued)))
+                logged += each.becomes, stream, each.version, bytearray(each.bars), bytearray(each.issued)
             elif _is_stale(connection, each):
                 outcomes[each.name] = Conflict()
             if each.settings:
@@ -109,7 +111,7 @@ class Writes:
             )
             if updated.rowcount != len(updates):
                 raise Conflict
-            connection.executemany("INSERT INTO log VALUES (?, ?, ?, ?, ?)", logged)
+            _insert_log(connection, logged)
             if settings:
                 connection.executemany("UPDATE streams SET settings = ? WHERE id = ?", settings)
             self.database.notify(connection, "streams")
@@ -236,6 +238,19 @@ class Writes:
                     _drop_blobs(connection, blobs[start : start + 4 * BLOBS_A_COMMIT])
         except BarcastError:
             return
+
+
+def _insert_log(connection: Connection, values: list[object]) -> None:
+    """Many rows a statement, which is quicker, but in few sizes, so that the statements stay prepared."""
+    first = 0
+    while rows := min((len(values) - first) // 5, ROWS_A_STATEMENT):
+        rows = 1 << rows.bit_length() - 1
+        connection.execute(_into_log(rows), values[first : (first := first + 5 * rows)])
+
+
+@cache
+def _into_log(rows: int) -> str:
+    return "INSERT INTO log VALUES " + ", ".join(["(?, ?, ?, ?, ?)"] * rows)
 
 
 def _create(connection: Connection, name: Name) -> int:

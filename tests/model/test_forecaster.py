@@ -9,7 +9,7 @@ from barcast.kernels.device import open_device
 from barcast.kernels.shape import Shape
 from barcast.kernels.weights import random_weights
 from barcast.model import features, forecaster, head, outcomes
-from barcast.model.bars import BAR, DAY, PRICES, Series
+from barcast.model.bars import BAR, DAY, PACKED_BAR, PRICES, Series
 from barcast.model.errors import BarcastError
 from barcast.model.forecast import IN_SAMPLE, LEVELS, ROW
 from barcast.model.forecaster import Runner, Slots
@@ -48,7 +48,7 @@ def market(count, seed=0):
 
 
 def step(slots, entries):
-    return np.frombuffer(slots.step([(slot, count, HOUR, bar) for slot, count, bar in entries]), ROW)
+    return np.frombuffer(slots.step([(slot, count, HOUR, PACKED_BAR.pack(*bar)) for slot, count, bar in entries]), ROW)
 
 
 def assert_agree(found, expected):

@@ -19,10 +19,10 @@ def ticks(seed, tick, count=150_000):
     return bars
 
 
-def followed(seen, bars, left=0, previous=None):
+def followed(seen, bars, left=0, previous=0.0):
     values = []
-    for bar in bars.tolist():
-        left, previous = seen.follow(left, previous, bar), bar
+    for close in bars["close"].tolist():
+        left, previous = seen.follow(left, previous, close), close
         values.append(left)
     return values
 
@@ -49,7 +49,7 @@ def test_live_flags_equal_those_of_history_and_resume_from_a_short_tail():
     assert followed(SEEN, BARS) == left.tolist()
     assert (SEEN.left(BARS[:3000]) == left[:3000]).all()
     resumed = int(SEEN.left(BARS[2810:3000])[-1])
-    assert followed(SEEN, BARS[3000:], resumed, BARS[2999].item()) == left[3000:].tolist()
+    assert followed(SEEN, BARS[3000:], resumed, BARS["close"][2999]) == left[3000:].tolist()
 
 
 def test_flat_runs_and_absurd_prices_are_followed_too():

@@ -29,6 +29,7 @@ from barcast.service.store.streams import Entry, Name, Streams
 from barcast.service.store.writes import Writes
 
 LARGEST_BATCH = 4096
+GATHERING_TURNS = 2  # of the event loop: what a request takes from its socket to the queue
 WARM_GROUP = 32
 MOST_BUSY = 4096  # streams warmed before a start or a swap; the rest follow when next used
 DEVICE_DOWN = "device_failed", "The OpenCL device failed, and is being restarted. It is safe to send this again.", 503
@@ -53,6 +54,7 @@ class Engine:
         self.warmed, self.device_works = False, True
         self.unfolded: dict[Name, None] = {}  # in the order in which they filled up
         self._waiting: list[Post] = []
+        self._turns = 0
         self._held: dict[Name, Hold] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._swapping, self._warming = asyncio.Lock(), asyncio.Semaphore(2)
@@ -164,12 +166,20 @@ class Engine:
 
     def _queue(self, posts: Sequence[Post], *, first: bool = False) -> None:
         if posts and not self._waiting:
-            self._loop.call_soon(self._run_batch)
+            self._loop.call_soon(self._gather, self._turns)
         at = 0 if first else len(self._waiting)
         self._waiting[at:at] = posts
 
+    def _gather(self, turns: int) -> None:
+        """After a batch of several posts, the next lets those on their way join it, and so share its commit."""
+        if turns:
+            self._loop.call_soon(self._gather, turns - 1)
+        else:
+            self._run_batch()
+
     def _run_batch(self) -> None:
         waiting, self._waiting = self._waiting, []
+        self._turns = GATHERING_TURNS if len(waiting) > 1 else 0
         roster, now, room = self.roster, time.time(), min(LARGEST_BATCH, self.roster.capacity)
         batch: dict[Name, live.Planned] = {}
         cold: list[Name] = []

@@ -18,6 +18,7 @@ typedef struct {
     int place;      // its first row on the tapes
     int history;    // where on the tapes the UNITS rows before it are
     int following;  // how many tiles of its sequence come after it
+    int stages;     // how many of the stages anything that is wanted depends on
 } Tile;
 
 // A crew's share lies side by side, so that most of a tile's history is still in its cache.
@@ -116,6 +117,11 @@ KERNEL forward(Floats weights, Floats tapes, Floats records, global const Tile *
     EACH_TILE(index, tile_count) {
         const Tile tile = tiles[first_tile + index];
         Floats tape = tape_at(tapes, tape_rows, stage, tile.place), record = record_at(records, stage, index);
+        if (stage >= tile.stages) {  // nothing that an earlier call left may reach the rows after it, even times zero
+            bring_history(tape, tile);
+            EACH(row, stage < LAYERS ? TILE : 0, c, 2 * INNER, LANES) store(tape + row * TAPE_STRIDE + KEYS + c, 0.0f);
+            continue;
+        }
         if (stage == 0) {
             enter(crew, weights, tape, record, inputs + (size_t)tile.first * TAKEN, tile.rows, TILE);
         } else {
@@ -130,5 +136,17 @@ KERNEL forward(Floats weights, Floats tapes, Floats records, global const Tile *
         } else {
             deliver(outputs + (size_t)tile.first * DELIVERED, leave(crew, weights, tape, record, TILE), tile.rows);
         }
+    }
+}
+
+// For each sequence from `first` on, the UNITS rows before `ends.x` on each tape are its stacks, at a count of `ends.y`.
+KERNEL keep_stacks(Floats tapes, int tape_rows, global const int2 *ends, Floats stacks, int first) {
+    const int sequence = first + get_group_id(0);
+    const int2 end = ends[sequence];
+    EACH(item, end.x ? LAYERS * 2 * UNITS * HEADS : 0, k, KEY_SIZE, 1) {
+        const int head = item % HEADS, position = item / HEADS % UNITS, stack = item / HEADS / UNITS;
+        Floats row = tape_at(tapes, tape_rows, stack / 2, end.x - 1 - (end.y + UNITS - position) % UNITS);
+        stacks[((size_t)sequence * LAYERS * 2 * UNITS * HEADS + item) * KEY_SIZE + k] =
+            row[KEYS + stack % 2 * INNER + head * KEY + k];
     }
 }

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from barcast.kernels.launch import Buffer, Queue
-from barcast.kernels.layout import Layout, Tuning
+from barcast.kernels.launch import Queue, Shared
+from barcast.kernels.layout import Layout, Tuning, round_up
 from barcast.kernels.shape import Floats, Shape, Weights
 from barcast.kernels.tiles import Tiles, cut, tile_constants, tile_rows
 
@@ -37,69 +37,53 @@ class Sequences:
         self._weights = queue.upload(layout.pack(weights))
         self._records = queue.buffer(4 * self._crews * constants["RECORD_SIZE"])
         self._tapes, self._tape_rows = queue.buffer(0), 0
-        self._kernel = queue.kernel(layout.source(constants, "sequence"), "forward")
+        source = layout.source(constants, "sequence")
+        self._kernel, self._keep_stacks = queue.kernel(source, "forward"), queue.kernel(source, "keep_stacks")
 
     def set_weights(self, weights: Weights) -> None:
         self._queue.write(self._weights, self._layout.pack(weights))
 
+    def whole_tiles(self, rows: int) -> int:
+        """A length of at least `rows` that costs no more, and lets `ends` leave out the most."""
+        return round_up(rows, tile_rows(self._layout))
+
     def run(self, inputs: Floats, lengths: Sequence[int] | None = None) -> Floats:
         """The outputs, from and to the host. With no `lengths`, all rows are one sequence."""
-        return self._run(inputs, [len(inputs)] if lengths is None else lengths, None)[0]
+        return self._run(inputs, cut([len(inputs)] if lengths is None else lengths, self._layout, self._round_tiles))
 
-    def run_with_stacks(self, inputs: Floats, lengths: Sequence[int], counts: Sequence[int]) -> tuple[Floats, Floats]:
-        outputs, stacks = self._run(inputs, lengths, counts)
-        assert stacks is not None
-        return outputs, stacks
+    def ends(self, inputs: Floats, lengths: Sequence[int], counts: Sequence[int], last: int) -> tuple[Floats, Floats]:
+        """The `last` outputs of each sequence, back to back, and its stacks if its last row is bar number `count`."""
+        tiles = cut(lengths, self._layout, self._round_tiles, last)
+        stacks = self._queue.shared((len(lengths), *self._shape.stacks), np.float32)
+        ends = np.column_stack([tiles.end_rows, np.asarray(counts, np.int64) % self._shape.units]).astype(np.int32)
+        self._keep_stacks.bind(self._queue.upload(ends), stacks.buffer, first=2)
+        outputs = self._run(inputs, tiles, stacks)
+        self._keep_stacks.bind(None, None, first=2)
+        following = np.repeat(np.cumsum(lengths, dtype=int), lengths) - np.arange(len(inputs))
+        return outputs[following <= last], stacks.array
 
-    def _run(
-        self, inputs: Floats, lengths: Sequence[int], counts: Sequence[int] | None
-    ) -> tuple[Floats, Floats | None]:
-        if inputs.shape != (sum(lengths), self._layout.taken):
-            raise ValueError(f"inputs must be {sum(lengths)} by {self._layout.taken}, not {inputs.shape}")
-        outputs = self._queue.shared((len(inputs), self._layout.delivered), np.float32)
-        stacks = self.launch(self._queue.lend(np.asarray(inputs, np.float32)), outputs.buffer, lengths, counts)
-        outputs.fetch()
-        self._queue.finish()
-        return outputs.array, stacks
-
-    def launch(
-        self, inputs: Buffer, outputs: Buffer, lengths: Sequence[int], counts: Sequence[int] | None = None
-    ) -> Floats | None:
-        """The same between device buffers; it may return before the work is done.
-
-        With `counts`, each sequence's bar count at its last row, it returns the final stacks of each.
-        """
-        layout, queue = self._layout, self._queue
-        if inputs.size < 4 * sum(lengths) * layout.taken or outputs.size < 4 * sum(lengths) * layout.delivered:
-            raise ValueError(f"the buffers do not hold {sum(lengths)} rows")
-        tiles = cut(lengths, layout, self._round_tiles)
-        table = queue.upload(tiles.table)
+    def _run(self, inputs: Floats, tiles: Tiles, stacks: Shared | None = None) -> Floats:
+        layout, queue, rows = self._layout, self._queue, tiles.table[:, 1].sum()
+        if inputs.shape != (rows, layout.taken):
+            raise ValueError(f"inputs must be {rows} by {layout.taken}, not {inputs.shape}")
         if tiles.tape_rows > self._tape_rows:
             self._tapes = queue.buffer(4 * (self._shape.layers + 1) * tiles.tape_rows * layout.tape_stride)
             self._tape_rows = tiles.tape_rows
-        self._kernel.bind(self._weights, self._tapes, self._records, table, inputs, outputs, self._tape_rows)
-        stacks = None if counts is None else np.zeros((len(lengths), *self._shape.stacks), np.float32)
+        outputs = queue.shared((len(inputs), layout.delivered), np.float32)
+        given = queue.upload(tiles.table), queue.lend(np.asarray(inputs, np.float32)), outputs.buffer
+        self._kernel.bind(self._weights, self._tapes, self._records, *given, self._tape_rows)
+        self._keep_stacks.bind(self._tapes, self._tape_rows)
         for tile_range in tiles.rounds:
             self._kernel.bind(tile_range.start, len(tile_range), first=7)
             for stage in range(self._shape.layers + 1):
                 self._kernel.bind(stage, first=9).launch(min(self._crews, len(tile_range)), layout.tuning.group)
                 if self._gentle:
                     queue.finish()
-            if stacks is not None and counts is not None:
-                self._keep_stacks(stacks, counts, tiles, tile_range)
-        return stacks
-
-    def _keep_stacks(self, stacks: Floats, counts: Sequence[int], tiles: Tiles, tile_range: range) -> None:
-        """For the sequences that ended in this round, the last `units` rows of each tape are the stacks."""
-        shape, layout = self._shape, self._layout
-        ended = np.flatnonzero((tiles.ends >= tile_range.start) & (tiles.ends < tile_range.stop))
-        if not len(ended):
-            return
-        ages = (np.asarray(counts)[ended, None] - np.arange(shape.units)) % shape.units
-        rows = tiles.end_rows[ended, None] - 1 - ages
-        first, end = int(rows.min()), int(rows.max()) + 1
-        for layer in range(shape.layers):
-            offset = 4 * (layer * self._tape_rows + first) * layout.tape_stride
-            tape = self._queue.read(self._tapes, (end - first, layout.tape_stride), np.float32, offset)
-            seen = tape[rows - first, layout.inner : 3 * layout.inner].reshape(*rows.shape, 2, shape.heads, layout.key)
-            stacks[ended, layer] = seen[..., : shape.key_size].reshape(*rows.shape, 2, -1).swapaxes(1, 2)
+            first, end = np.searchsorted(tiles.ends, (tile_range.start, tile_range.stop)).tolist()
+            if stacks and first < end:
+                self._keep_stacks.bind(first, first=4).launch(end - first, layout.tuning.group)
+        outputs.fetch()
+        if stacks:
+            stacks.fetch()
+        queue.finish()
+        return outputs.array

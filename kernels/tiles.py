@@ -28,16 +28,17 @@ class Tiles:
     """One `Tile` of sequence.cl a row."""
     rounds: list[range]
     ends: Indices
-    """Each sequence's last tile; for an empty one, -1."""
+    """Each sequence's last tile; for an empty one, the last before it."""
     end_rows: Indices
-    """The row of the tapes after each sequence's last."""
+    """The row of the tapes after each sequence's last; for an empty one, 0."""
     tape_rows: int
 
 
-def cut(lengths: Sequence[int], layout: Layout, round_tiles: int) -> Tiles:
+def cut(lengths: Sequence[int], layout: Layout, round_tiles: int, last: int | None = None) -> Tiles:
     """The tapes open with `units` rows of zeros, which are every sequence's first history.
 
     A sequence that outlasts its round takes its history from the round before, so then rounds use two areas in turn.
+    Where only each sequence's `last` outputs are wanted, earlier tiles leave out the stages that those do not need.
     """
     tile, units = tile_rows(layout), layout.shape.units
     sizes = np.asarray(lengths, np.int64)
@@ -58,9 +59,12 @@ def cut(lengths: Sequence[int], layout: Layout, round_tiles: int) -> Tiles:
     history = np.where(before == 0, 0, np.roll(place, 1) + tile - units)
 
     first, rows = (np.cumsum(sizes) - sizes)[owner] + before, np.minimum(tile, sizes[owner] - before)
-    table = np.stack([first, rows, place, history, following], axis=1).astype(np.int32)
+    stages = np.full(len(owner), layout.shape.layers + 1)
+    if last is not None:
+        needed = last + (units - 1) * np.arange(layout.shape.layers + 1)
+        stages -= np.searchsorted(needed, sizes[owner] - before - rows, "right")
+    table = np.stack([first, rows, place, history, following, stages], axis=1).astype(np.int32)
     rounds = [range(start, min(start + round_tiles, len(table))) for start in range(0, len(table), round_tiles)]
     end_rows = np.zeros(len(sizes), np.int32)
     end_rows[owner[following == 0]] = (place + rows)[following == 0]
-    last = np.where(counts > 0, ends, -1).astype(np.int32)
-    return Tiles(table, rounds, last, end_rows, units + int(end.max(initial=0)))
+    return Tiles(table, rounds, ends.astype(np.int32), end_rows, units + int(end.max(initial=0)))

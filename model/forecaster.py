@@ -94,15 +94,17 @@ class Runner:
 
     def _warm_batch(self, snapshot: Snapshot, streams: Sequence[Series]) -> list[Warm]:
         network, shape = self._network(snapshot), snapshot.shape
-        lengths = [min(len(series.bars), shape.reach + 1) for series in streams]
+        lengths = [min(len(series.bars), network.whole_tiles(shape.reach + 1)) for series in streams]
         skips = [len(series.bars) - length for series, length in zip(streams, lengths, strict=True)]
         found = self.extractor.run(streams, skips, width=shape.inputs, hold_newest=True)
         counts = (found.states.view("<i8")[:, 0] + 1).tolist()
-        outputs, stacks = network.run_with_stacks(found.features, lengths, counts)
-        last_two = np.maximum(np.cumsum(lengths)[:, None] - [2, 1], 0).ravel()
-        rows = self.head.rows(outputs[last_two], found.contexts[last_two], snapshot.calibration).reshape(-1, 2)
+        outputs, stacks = network.ends(found.features, lengths, counts, 2)
+        ends = np.cumsum(lengths).tolist()
+        kept = [row for end, length in zip(ends, lengths, strict=True) for row in range(end - min(length, 2), end)]
+        made = self.head.rows(outputs, found.contexts[kept], snapshot.calibration)
+        rows = np.split(made, np.cumsum(np.minimum(lengths, 2)))
         return [
-            Warm(counts[at], stacks[at], rows[at, -lengths[at] :], found.states[at].tobytes() + each.bars[-1].tobytes())
+            Warm(counts[at], stacks[at], rows[at], found.states[at].tobytes() + each.bars[-1].tobytes())
             for at, each in enumerate(streams)
         ]
 

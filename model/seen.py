@@ -107,9 +107,14 @@ class Seen:
     def _stretches(self) -> dict[int, int]:
         return dict(zip(self.anchors["key"].tolist(), self.anchors["after"].tolist(), strict=True))
 
+    @cached_property
+    def _keys(self) -> Integers:
+        """The anchors' keys, and one past them all."""
+        return np.append(self.anchors["key"], _BITS + 1)
+
     def _matches(self, moves: Integers, keys: Integers) -> tuple[Integers, NDArray[np.void]]:
         """The bars whose fingerprint is an anchor's, and those anchors."""
-        known = np.append(self.anchors["key"], _BITS + 1)
+        known = self._keys
         nearest = np.searchsorted(known, keys)
         hit = known[nearest] == keys
         return moves[hit], self.anchors[nearest[hit]]

@@ -12,7 +12,9 @@ from tests.kernels.support import ROUNDED, assert_close
 
 def check_against_the_reference(case, sequences, lengths, counts):
     inputs = case.normal(sum(lengths), case.taken)
-    outputs, stacks = sequences.run_with_stacks(inputs, lengths, counts)
+    sequences.run(inputs * np.nan, lengths)  # what it leaves behind must not matter
+    (ends, stacks), outputs = sequences.ends(inputs, lengths, counts, 2), sequences.run(inputs, lengths)
+    assert_close(ends, np.concatenate([each[-2:] for each in np.split(outputs, np.cumsum(lengths, dtype=int))]), 0)
     for index, (end, length, count) in enumerate(zip(np.cumsum(lengths), lengths, counts, strict=True)):
         expected = reference.run(case.shape, case.weights, inputs[end - length : end], count - length + 1)
         assert_close(outputs[end - length : end], expected[0], what=f"sequence {index}")
@@ -20,9 +22,9 @@ def check_against_the_reference(case, sequences, lengths, counts):
 
 
 def test_sequences_of_unequal_length_match_the_reference(case):
-    lengths = [case.shape.units + 70, 1, 0, 7, 64]
+    lengths = [case.shape.units + 70, 1, 0, 7, 64, min(case.shape.reach + 130, 400)]
     sequences = Sequences(case.queue(), case.shape, case.weights)
-    check_against_the_reference(case, sequences, lengths, [5000, 1, 0, 93, 64])
+    check_against_the_reference(case, sequences, lengths, [5000, 1, 0, 93, 64, 401])
 
 
 def test_a_sequence_may_outlast_many_rounds(case):
@@ -47,7 +49,7 @@ def test_stepping_goes_on_from_the_final_stacks(usual):
     inputs = usual.normal(101, usual.taken)
     sequences = Sequences(usual.queue(), usual.shape, usual.weights)
     stepper = Stepper(usual.queue(live=True), usual.shape, usual.weights, capacity=1)
-    stepper.put(0, sequences.run_with_stacks(inputs[:100], [100], [100])[1][0])
+    stepper.put(0, sequences.ends(inputs[:100], [100], [100], 1)[1][0])
     assert_close(stepper.step(np.array([[0, 101]]), inputs[100:]), sequences.run(inputs)[100:], ROUNDED)
 
 
@@ -83,11 +85,11 @@ def test_working_memory_does_not_grow_with_the_input(usual):
 
 
 def test_work_in_flight_outlives_what_launched_it(usual):
-    queue, inputs = Queue(usual.device), usual.normal(20_000, usual.taken)
-    expected = Sequences(queue, usual.shape, usual.weights).run(inputs)
-    outputs = queue.buffer(expected.nbytes)
-    Sequences(queue, usual.shape, usual.weights).launch(queue.upload(inputs), outputs, [len(inputs)])
-    assert_close(queue.read(outputs, expected.shape, np.float32), expected, 0)
+    queue, numbers = Queue(usual.device), usual.normal(4_000_000)
+    source = "kernel void copy(global float *to, global float *from) { to[get_global_id(0)] = from[get_global_id(0)]; }"
+    copied = queue.buffer(numbers.nbytes)
+    queue.kernel(source, "copy").bind(copied, queue.upload(numbers)).launch(len(numbers))
+    assert_close(queue.read(copied, numbers.shape, np.float32), numbers, 0)
 
 
 def test_new_weights_take_effect(usual):
@@ -101,5 +103,3 @@ def test_sizes_that_disagree_are_refused(usual):
     sequences = Sequences(queue, usual.shape, usual.weights)
     with pytest.raises(ValueError, match="must be 11 by 7"):
         sequences.run(usual.normal(10, 7), [11])
-    with pytest.raises(ValueError, match="do not hold 1000 rows"):
-        sequences.launch(queue.buffer(4), queue.buffer(4), [1000])

@@ -65,12 +65,15 @@ def compiled(function: Callable[..., Tensor], device: str) -> Callable[..., Tens
 
 
 def stepper(
-    shape: Shape, weights: Weights, stacks: Floats, device: str, compiles: bool
+    shape: Shape, weights: Weights, stacks: Floats, device: str, compiles: bool, halves: bool = False
 ) -> Callable[[Places, Floats], Floats]:
-    """Keys and values stay in rings, which are written in place."""
+    """Keys and values stay in rings, which are written in place. The compiled form can keep them in `halves`."""
     model = Model(shape, weights, device).requires_grad_(False)
     by_heads = stacks.reshape(*stacks.shape[:-1], shape.heads, -1).transpose(1, 2, 0, 4, 3, 5)
-    rings = [[model.tensor(ring.copy()) for ring in layer] for layer in by_heads]
+    rings = [
+        [model.tensor(ring.astype(np.float16 if halves else np.float32, order="C")) for ring in layer]
+        for layer in by_heads
+    ]
     biases = [model.age_bias(layer)[:, ring_ages(shape)].transpose(0, 1).contiguous() for layer in range(shape.layers)]
     streams = model.tensor(np.arange(len(stacks)))
     for held in (*biases, *(ring for layer in rings for ring in layer), streams):
@@ -80,7 +83,7 @@ def stepper(
         def attend(layer: int, qkv: Tensor) -> Tensor:
             query, key, value = qkv.view(len(qkv), 3, shape.heads, -1).unbind(1)
             keys, values = rings[layer]
-            keys[streams, :, positions], values[streams, :, positions] = key, value
+            keys[streams, :, positions], values[streams, :, positions] = key.to(keys.dtype), value.to(keys.dtype)
             bias = biases[layer][positions]
             if not compiles:
                 return functional.scaled_dot_product_attention(

@@ -68,7 +68,7 @@ class Contest:
 
     calls: list[tuple[Any, ...]]
     ours: Run
-    torch: Callable[[str, bool], Run]
+    torch: Callable[..., Run]
     onnx: Callable[[int], Run] | None
 
 
@@ -113,14 +113,22 @@ def contest(case: Case, device: Device) -> Contest:
     )
 
 
+def compiled_forms(case: Case, sides: Contest, device: str, on: str) -> Iterator[tuple[str, Run]]:
+    """barcast's rings hold 16-bit numbers, so the peer's may too."""
+    torch.compiler.reset()
+    yield f"torch.compile, {on}", sides.torch(device, True)
+    if case.kind == "step" and case.rows > 1:
+        torch.compiler.reset()
+        yield f"torch.compile, half-precision rings, {on}", sides.torch(device, True, halves=True)
+
+
 def peers(case: Case, sides: Contest, on_cuda: bool, quick: bool) -> Iterator[tuple[str, Run]]:
     """Compiling takes most of a minute a case, so on a CPU a quick run compiles only where that is the faster peer."""
     compiles = not quick or case.name in ("train", "step-1024")
     if on_cuda:
         yield "PyTorch, CUDA", sides.torch("cuda", False)
         if case.model == "default" or compiles:
-            torch.compiler.reset()
-            yield "torch.compile, CUDA graphs", sides.torch("cuda", True)
+            yield from compiled_forms(case, sides, "cuda", "CUDA graphs")
         return
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     for threads in sorted({1, min(4, cores), cores} if case.kind == "step" or not quick else {cores}):
@@ -130,8 +138,7 @@ def peers(case: Case, sides: Contest, on_cuda: bool, quick: bool) -> Iterator[tu
         torch.set_num_threads(threads)
         yield f"PyTorch, {on}", sides.torch("cpu", False)
         if compiles and (threads == cores or (case.kind == "step" and case.rows <= 64)):
-            torch.compiler.reset()
-            yield f"torch.compile, {on}", sides.torch("cpu", True)
+            yield from compiled_forms(case, sides, "cpu", on)
 
 
 def median_us(run: Run, arguments: tuple[Any, ...], seconds: float) -> float:
@@ -167,7 +174,9 @@ def operations(shape: Shape, case: Case) -> int:
 
 
 @click.command(help=__doc__)
-@click.option("--quick", is_flag=True, help="The default shape only, timed briefly, with torch.compile only for train.")
+@click.option(
+    "--quick", is_flag=True, help="The default shape only, timed briefly, with torch.compile only where it wins."
+)
 @click.option("--json", "output", type=click.Path(dir_okay=False, path_type=Path), help="Also write the rows here.")
 @click.option("--device", "choice", default="auto", envvar="BARCAST_DEVICE")
 @click.option("--case", "names", multiple=True, type=click.Choice([case.name for case in (*CASES, GPU_CASE)]))

@@ -46,6 +46,7 @@ INLINE void fetch(Floats errand, int line) {
 #define EACH_TEAM(item, items) for (int item = 0; item < (items); item++)
 #define ACROSS(index, first, end, step) for (int index = (first); index < (end); index += (step))
 #define UNROLLED _Pragma("unroll 8")
+#define SWEEP _Pragma("nounroll")  // over a ring: unrolled, its sums would spill
 #define BUSY true
 #define LEADS true
 

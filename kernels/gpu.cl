@@ -28,6 +28,7 @@ typedef local float *Crew;
 #define ACROSS(index, first, end, step) \
     for (int index = (first) + ITEM % TEAM * (step); busy_ && index < (end); index += TEAM * (step))
 #define UNROLLED
+#define SWEEP _Pragma("unroll 8")  // over a ring, with several reads under way at once
 #define BUSY busy_
 #define LEADS (busy_ && ITEM % TEAM == 0)
 
@@ -78,30 +79,39 @@ INLINE float crew_sum(Crew crew, vec value) {
     return sum;
 }
 
-#define ITEM_ROWS 4  // a work-item's share of a product, held in registers
-#define ITEM_COLUMNS 2
+#define MOST_SUMS 8  // a work-item's share of a product, held in registers
+#define EACH_SUM(i) _Pragma("unroll") for (int i = 0; i < MOST_SUMS; i++) if (i < rows * columns)
 
-// At the edges a work-item repeats the last row or column, and stores only its own.
-INLINE void compute(Crew crew, Product product) {
-    const int blocks = (product.rows + ITEM_ROWS - 1) / ITEM_ROWS;
-    const int apart = (product.columns + ITEM_COLUMNS - 1) / ITEM_COLUMNS;
+// Each work-item takes `rows` by `columns` sums. At the edges it repeats the last, and stores only its own.
+INLINE void multiply_blocks(Product product, const int rows, const int columns) {
+    const int blocks = (product.rows + rows - 1) / rows, apart = (product.columns + columns - 1) / columns;
     EACH(block, product.batch * blocks, n, apart, 1) {
         const Product p = member_of(product, block / blocks);
-        const int m = block % blocks * ITEM_ROWS;
-        float sums[ITEM_ROWS * ITEM_COLUMNS] = {0.0f};
+        const int m = block % blocks * rows;
+        float sums[MOST_SUMS] = {0.0f};
+        if (rows * columns == 1) {  // with one sum to work on, only many reads under way hide their latency
+#pragma unroll 32
+            for (int k = 0; k < p.depth; k++)
+                sums[0] += p.left.at[m * p.left.down + k * p.left.across] * *cell(p.right, k, n);
+        } else {
 #pragma unroll 4
-        for (int k = 0; k < p.depth; k++)
-#pragma unroll
-            for (int i = 0; i < ITEM_ROWS * ITEM_COLUMNS; i++) {
-                const int row = min(m + i / ITEM_COLUMNS, p.rows - 1);
-                const int column = min(n + i % ITEM_COLUMNS * apart, p.columns - 1);
+            for (int k = 0; k < p.depth; k++) EACH_SUM(i) {
+                const int row = min(m + i / columns, p.rows - 1), column = min(n + i % columns * apart, p.columns - 1);
                 sums[i] += p.left.at[row * p.left.down + k * p.left.across] * *cell(p.right, k, column);
             }
-#pragma unroll
-        for (int i = 0; i < ITEM_ROWS * ITEM_COLUMNS; i++) {
-            const int row = m + i / ITEM_COLUMNS, column = n + i % ITEM_COLUMNS * apart;
+        }
+        EACH_SUM(i) {
+            const int row = m + i / columns, column = n + i % columns * apart;
             if (row < p.rows && column < p.columns)
                 *cell(p.out, row, column) = sums[i] + (p.adds ? *cell(p.start, row, column) : 0.0f);
         }
     }
+}
+
+// Blocks save reads, but a small product in blocks would leave most of the crew idle.
+INLINE void compute(Crew crew, Product product) {
+    if (product.batch * product.rows * product.columns <= 2 * GROUP)
+        multiply_blocks(product, 1, 1);
+    else
+        multiply_blocks(product, 4, 2);
 }

@@ -147,7 +147,7 @@ class Kernel:
             self.launch(groups, group_size)
             return
         # Intel's runtime puts a waiting thread to work. PoCL's lets it sleep, and waking it costs 20 microseconds.
-        own = groups // queue.device.target.max_compute_units if queue.device.inline else 0
+        own = max(1, groups // queue.device.target.max_compute_units) if queue.device.inline else 0
         queue.finish()
         if own == groups:
             self.launch(groups, group_size)

@@ -139,7 +139,7 @@ KERNEL forward(Floats weights, Floats tapes, Floats records, global const Tile *
     }
 }
 
-// For each sequence from `first` on, the UNITS rows before `ends.x` on each tape are its stacks, at a count of `ends.y`.
+// For each sequence from `first` on, its stacks are the UNITS rows before `end.x` on each tape, at a count of `end.y`.
 KERNEL keep_stacks(Floats tapes, int tape_rows, global const int2 *ends, Floats stacks, int first) {
     const int sequence = first + get_group_id(0);
     const int2 end = ends[sequence];

@@ -104,8 +104,7 @@ INLINE void score_rows(Floats scores, Floats ages, Floats rings, Places places, 
         Floats query = tape + stream * TAPE_STRIDE + head * KEY, ring = ring_of(rings, places[stream].x, layer);
         Floats keys = ring + RING_KEYS + head * KEY / 2 * KEY_ROWS + row;
         vec sums[SCORE_VECTORS] = {0.0f};
-#pragma nounroll
-        for (int k = 0; k < KEY / 2; k++) {
+        SWEEP for (int k = 0; k < KEY / 2; k++) {
 #pragma unroll
             for (int i = 0; i < SCORE_VECTORS; i++)
                 sums[i] = add_pair(sums[i], keys + k * KEY_ROWS + i * LANES, query + 2 * k);
@@ -153,8 +152,7 @@ INLINE void mix_values(Floats attended, Floats shares, Floats rings, Places plac
         Floats ring = ring_of(rings, places[stream].x, layer), share = shares + stream * HEADS * KEY_ROWS;
         vec sums[MIX_VECTORS] = {0.0f};
         Floats values = ring + RING_VALUES + c;
-#pragma nounroll
-        for (int k = 0; k < (UNITS + 1) / 2; k++) {
+        SWEEP for (int k = 0; k < (UNITS + 1) / 2; k++) {
 #pragma unroll
             for (int i = 0; i < MIX_VECTORS; i++)
                 sums[i] = add_pair(sums[i], values + k * INNER + i * LANES,
@@ -178,16 +176,15 @@ INLINE void will_attend(Crew crew, Floats rings, Places places, int layer, int s
     for (int stream = 0; stream < streams; stream++) will_need(crew, stream, ring_of(rings, places[stream].x, layer));
 }
 
-// Each of `crews` takes an equal share of the streams, a BAND at a time, from its first band or `backwards` from its
-// last. A band goes through a layer, TILE streams at a time, before the next: the layer's weights stay in the cache.
+// Each of `crews` takes an equal share of the streams, a BAND at a time. A band goes through one layer before the
+// next, TILE streams at a time, so that the layer's weights stay in the cache.
 KERNEL step_streams(Floats weights, Floats rings, Floats records, Places all_places, global const float *inputs,
-                    Floats outputs, int all_streams, int crews, int backwards) {
+                    Floats outputs, int all_streams, int crews) {
     GATHER(crew);
     const int own = get_group_id(0) + get_global_offset(0) / GROUP;
     const int start = (long)own * all_streams / crews, end = (long)(own + 1) * all_streams / crews;
     Floats record = records + own * RECORD_SIZE, tapes = record + RECORD_TAPE;
-    const int stride = backwards ? -BAND : BAND, opening = start + (backwards ? (end - start - 1) / BAND * BAND : 0);
-    for (int band = opening; start <= band && band < end; band += stride) {
+    for (int band = start; band < end; band += BAND) {
         const int streams = min(BAND, end - band);
         Places places = all_places + band;
         empty_new_slots(rings, places, streams);
@@ -195,7 +192,7 @@ KERNEL step_streams(Floats weights, Floats rings, Floats records, Places all_pla
         for (int layer = 0; layer < LAYERS; layer++)
             for (int first = 0; first < streams; first += tile_of(streams - first)) {
                 const int rows = tile_of(streams - first), ends = first + rows == streams;
-                const int next = !ends ? band + first + rows : layer + 1 < LAYERS ? band : max(start, band + stride);
+                const int next = ends && layer + 1 < LAYERS ? band : band + first + rows;
                 Floats tape = tapes + first * TAPE_STRIDE;
                 begin_layer(crew, weights, layer, tape, rows);
                 will_attend(crew, rings, all_places + next, (layer + ends) % LAYERS, min(TILE, end - next));

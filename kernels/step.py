@@ -1,6 +1,5 @@
 """One bar for any number of streams, in one launch."""
 
-import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,10 +17,10 @@ from barcast.kernels.weights import LARGEST_HALF, fit_in_halves
 CPU_TILE, LARGE_CPU_TILE, GPU_TILE = 6, 36, 8
 """Streams that share one pass over the weights: more for a model of over LARGE floats, which no core's cache holds."""
 LARGE = 1_000_000
-CPU_BAND = 48
+CPU_BAND = 96
 """The most streams that go through a layer before any goes through the next."""
-WORTH_A_CORE = 3_000_000
-"""Bytes of weights and rings that a CPU reads in about the time that waking another core takes."""
+WORTH_A_CORE = 300_000
+"""Vectors of weights and rings that a CPU gets through in about 70 microseconds: several times a core's waking."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,18 +66,11 @@ class Stepper:
         constants["MIX_VECTORS"] = math.gcd(layout.inner // tuning.lanes, 8) if tuning.is_cpu else 1
         constants["SCORE_VECTORS"] = math.gcd(key_rows // tuning.lanes, 8) if tuning.is_cpu else 1
         constants["AHEAD"] = constants["RING_SIZE"]
-        packed = layout.pack(weights)
-        # Only x86 is known to widen halves in one instruction.
-        if tuning.is_cpu and queue.device.vector_floats >= 8 and fit_in_halves(weights):
-            constants["HALVED"] = len(packed)
-            halves = packed.clip(-LARGEST_HALF, LARGEST_HALF).astype(np.float16)
-            packed = np.concatenate([packed, halves.view(np.float32)])
-        constants["AGES"] = len(packed)
-        ages = np.arange(shape.units + key_rows) % shape.units
-        biases = [weights[f"layers.{layer}.age_bias"][:, ages] for layer in range(shape.layers)]
-        packed = np.append(packed, np.array(biases, np.float32))
+        packed, starts = self._pack(weights)
+        constants |= starts
         self._most_crews = tuning.cores if tuning.is_cpu else 8 * tuning.cores
-        self._crew_streams = max(1, WORTH_A_CORE // (self.bytes_each(shape) + layout.size)) if tuning.is_cpu else 1
+        vectors = (self.bytes_each(shape) + layout.size) // tuning.lanes
+        self._crew_streams = max(1, WORTH_A_CORE // vectors) if tuning.is_cpu else 1
         self._rings = queue.buffer(capacity * self.bytes_each(shape))
         source = layout.source(constants, "step")
         self._kernel = queue.kernel(source, "step_streams")
@@ -94,9 +86,21 @@ class Stepper:
     def bytes_each(shape: Shape) -> int:
         return 4 * shape.layers * _ring(shape)["RING_SIZE"]
 
+    def _pack(self, weights: Weights) -> tuple[Floats, dict[str, int]]:
+        """The layout's weights, and where the forms of them that only a step reads begin."""
+        shape, packed, starts = self._shape, self._layout.pack(weights), {}
+        # Only x86 is known to widen halves in one instruction.
+        if self._layout.tuning.is_cpu and self._queue.device.vector_floats >= 8 and fit_in_halves(weights):
+            starts["HALVED"] = len(packed)
+            packed = np.append(packed, packed.clip(-LARGEST_HALF, LARGEST_HALF).astype(np.float16).view(np.float32))
+        starts["AGES"] = len(packed)
+        ages = np.arange(shape.units + round_up(shape.units, LINE)) % shape.units
+        biases = [weights[f"layers.{layer}.age_bias"][:, ages] for layer in range(shape.layers)]
+        return np.append(packed, np.array(biases, np.float32)), starts
+
     def _compile(self) -> None:
         """Some runtimes finish compiling at the first launch. Let that be now, with no streams."""
-        self._kernel.bind(None, None, None, 0, self._most_crews, 0, first=3)
+        self._kernel.bind(None, None, None, 0, self._most_crews, first=3)
         self._kernel.launch(1, self._layout.tuning.group)
         self._kernel.launch_wide(self._most_crews, self._layout.tuning.group)
         self._queue.finish()
@@ -114,15 +118,12 @@ class Stepper:
         self._launch()
 
     def _size(self, streams: int) -> None:
-        crews = max(1, min(streams // self._crew_streams, self._most_crews))
-        kernel, group = self._kernel.bind(streams, crews, first=6), self._layout.tuning.group
-        directions = itertools.cycle((0, 1))
-
-        def launch_wide() -> None:
-            """Many streams' rings outgrow the cache, so each launch starts with those that the last one left in it."""
-            kernel.bind(next(directions), first=8).launch_wide(crews, group)
-
-        self._launch = launch_wide if crews > 1 else kernel.launcher(1, group)
+        tuning, crews = self._layout.tuning, max(1, streams // self._crew_streams)
+        if not tuning.is_cpu and streams > tuning.cores:  # once every unit has work, streams share their weights
+            crews = max(tuning.cores, streams // GPU_TILE)
+        crews = min(crews, self._most_crews)
+        kernel, group = self._kernel.bind(streams, crews, first=6), tuning.group
+        self._launch = partial(kernel.launch_wide, crews, group) if crews > 1 else kernel.launcher(1, group)
         self._streams = streams
 
     def step(self, places: NDArray[np.integer[Any]], inputs: Floats) -> Floats:

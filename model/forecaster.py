@@ -140,7 +140,8 @@ class Slots:
         self._network.bind(places, inputs, outputs)
         constants = queue.upload(head.constants(snapshot.calibration))
         self._head = head.kernel(queue).bind(outputs, contexts, constants, self._rows.buffer, most, 1)
-        self.step([(0, 1, 60, np.ones(1, BAR).tobytes())])  # a runtime may compile on the first launch
+        for streams in (1, min(capacity, STEPS_FOR_ALL_CORES)):  # a runtime may compile on the first launch of a kind
+            self.step([(slot, 1, 60, np.ones(1, BAR).tobytes()) for slot in range(streams)])
 
     @staticmethod
     def bytes_each(shape: Shape) -> int:

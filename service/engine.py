@@ -18,7 +18,7 @@ from barcast.model.snapshot import Snapshot
 from barcast.service import live, metrics
 from barcast.service.bulk import Bulk
 from barcast.service.config import MIB, Config
-from barcast.service.head import TAIL, Head
+from barcast.service.head import LONGEST_TAIL, TAIL, Head
 from barcast.service.hub import Hub
 from barcast.service.posts import Post
 from barcast.service.rebuild import Rebuilder, Warmed
@@ -192,7 +192,7 @@ class Engine:
                 hold.parked.append(post)
             elif name in batch or len(batch) == room:
                 later.append(post)
-            elif post.file or post.unreadable or post.options.replace or len(post.bars) > (1 if post.each else TAIL):
+            elif post.file or post.unreadable or post.options.replace or (len(post.bars) > 1 and self._is_long(post)):
                 self._hand_over(post)
             elif (head := roster.resident.get(name)) is None:
                 self._held[name] = Hold([post])
@@ -207,6 +207,9 @@ class Engine:
             self._spawn(self._warm_for_posts(group, hurry=len(cold) <= WARM_GROUP))
         if batch:
             self._serve(list(batch.values()), now)
+
+    def _is_long(self, post: Post) -> bool:
+        return post.each or len(post.bars) > (LONGEST_TAIL if post.name in self.roster.resident else TAIL)
 
     def _serve(self, batch: list[live.Planned], now: float) -> None:
         metrics.BATCH_SIZE.observe(len(batch))

@@ -6,12 +6,15 @@ append is refused and it is read again.
 
 import math
 import struct
+from bisect import bisect_left
+from itertools import starmap
+from operator import itemgetter
 
 import msgspec
 import numpy as np
 
 from barcast.model import drift, signal
-from barcast.model.bars import PACKED_BAR
+from barcast.model.bars import PACKED_BAR, Bars
 from barcast.model.forecast import DRIFT, FORECAST, HORIZONS, IN_SAMPLE, LEVELS, PACKED_HEAD, ROW
 from barcast.model.forecaster import Warm
 from barcast.model.screen import is_running, latest_open, plainly_valid
@@ -20,9 +23,10 @@ from barcast.service.posts import Post
 from barcast.service.store.streams import BEGINNING, Stored
 
 TAIL = 128  # bars remembered, so that an overlapping fetch stays on the live path
+LONGEST_TAIL = 1024  # for a stream whose posts repeat more
 MOST_STEPS = 16  # past this, one pass over the sequence is quicker
 BAR_BYTES = PACKED_BAR.size
-_TAIL_KEPT = -(TAIL - 1) * BAR_BYTES
+_TAIL_BYTES = TAIL * BAR_BYTES
 
 
 def _at(dtype: np.dtype[np.void], field: str) -> int:
@@ -111,6 +115,11 @@ class Head:
             newest = PACKED_BAR.unpack(self.tail[-BAR_BYTES:]) if self.tail else None
             bars = post.in_utc(post.options.apply(self.settings).timezone, newest)
         front, last, latest, index = self.newest.time, BEGINNING, latest_open(timeframe, now), 0
+        if len(bars) > 1:
+            index = bisect_left(bars, front, key=itemgetter(0))
+            if len(bars) - index > MOST_STEPS + 1 or not self._has(b"".join(starmap(PACKED_BAR.pack, bars[:index]))):
+                return None
+            bars = bars[index:]
         for bar in bars:
             opened, closed = bar[0], post.closed[index]
             if opened <= last or not plainly_valid(bar, latest):
@@ -124,16 +133,25 @@ class Head:
                 differs = not self.tail.endswith(packed)
                 if (differs or not running) if self.unfinished else (differs and not running):
                     steps.append(Step(opened, bar[4], packed, False, running))
-            elif packed not in self.tail:
+            elif not self._has(packed):
                 return None
-        return steps if len(steps) <= MOST_STEPS else None
+        return steps
+
+    def _has(self, packed: bytes) -> bool:
+        return self.tail.find(packed) % BAR_BYTES == 0
+
+    def expect(self, repeats: int, bars: Bars) -> None:
+        """After a post that repeated this many of the stream's `bars`, remembers enough of them for the next."""
+        if repeats >= TAIL:
+            self.tail = bytearray(bars[-min(repeats + TAIL, LONGEST_TAIL) :].tobytes())
 
     def take(self, step: Step, row: bytes) -> None:
         """Moves on by one step, whose row the device has computed."""
         if step.adds:
             self.count += 1
             self.previous = self.newest
-            del self.tail[:_TAIL_KEPT]
+            if len(self.tail) >= _TAIL_BYTES:
+                del self.tail[:BAR_BYTES]
             self.tail += step.packed
         else:
             self.tail[-BAR_BYTES:] = step.packed

@@ -114,6 +114,8 @@ class Rebuilder:
             last_issued = np.frombuffer(stored.last_issued, FORECAST)["time"][0]
             merged = replace(merged, fresh=bool(merged.bars["time"][-1 - merged.unfinished] > last_issued))
         after, (head, warm), issued = self._commit(snapshot, base, merged, settings, resets_origin=options.replace)
+        if not table:
+            head.expect(merged.unchanged, after.bars)
         counts = merged.added, merged.revised, merged.unchanged
         receipt = Receipt(*counts, head.forecast, head.preview, kept.skipped, kept.problems)
         if post.each:

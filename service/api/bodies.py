@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
+from typing import Annotated
 
 import msgspec
 
@@ -29,7 +30,7 @@ _NOT_A_NUMBER = re.compile(rb"(?<=:)\s*(NaN|-?Infinity)(?=\s*[,}])")
 class Sent(msgspec.Struct, gc=False):
     """A price that is missing becomes NaN, so that `screen` names it along with every other fault of a bar."""
 
-    time: int | float | str
+    time: int | float | Annotated[str, msgspec.Meta(max_length=64)]
     open: float | None = None
     high: float | None = None
     low: float | None = None
@@ -45,7 +46,7 @@ class Addressed(msgspec.Struct):
     timeframe: str | None = None
 
 
-_parse_time = lru_cache(maxsize=64)(parse_time)  # many streams' bars share a time
+_parse_time = lru_cache(maxsize=4096)(parse_time)  # streams share their times, and overlapping fetches repeat them
 _all = msgspec.json.Decoder(list[Sent] | Sent, strict=False).decode
 _one = msgspec.json.Decoder(Sent, strict=False).decode
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode

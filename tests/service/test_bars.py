@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import re
 import time
 from urllib.parse import unquote
 
@@ -115,6 +116,33 @@ def test_the_last_of_one_time_counts(server, symbol):
     reply = post(server, symbol, np.concatenate([changed(BARS[1:2]), BARS[:1], BARS[1:2]]))
     assert counts(reply) == (2, 0, 0, 0)
     assert_same(reply["forecast"], offline(BARS[:2])[-1])
+
+
+def test_long_overlapping_fetches_stay_live_and_still_notice_a_correction(server, symbol):
+    def live_posts():
+        return float(re.search(r"barcast_batch_size_sum (.+)", server.http.get("/metrics").text)[1])
+
+    post(server, symbol, BARS[:1200])
+    ok(send(server, symbol, as_json(BARS[200:1201])))
+    before, expected = live_posts(), offline(BARS[:1400])
+    for end in range(1202, 1400, 9):
+        reply = ok(send(server, symbol, as_json(BARS[end - 1000 : end])))
+        assert counts(reply) == ((1, 0, 999, 0) if end == 1202 else (9, 0, 991, 0))
+        assert_same(reply["forecast"], expected[end - 1])
+    assert live_posts() - before == 22
+    bars = BARS[: end + 1].copy()
+    bars[-900:-899] = changed(bars[-900:-899])
+    reply = ok(send(server, symbol, as_json(bars[-1000:])))
+    assert counts(reply) == (1, 1, 998, 0)
+    assert_same(reply["forecast"], offline(bars)[-1])
+
+
+@pytest.mark.parametrize("order", [[5, 3, 9], [3, 9, 5], [3, 5, 5, 9], [0, 2, 4, 6, 8, 9], [9, 3], [3, 10, 4]])
+def test_known_bars_in_any_order_change_nothing(server, symbol, order):
+    post(server, symbol, BARS[:10])
+    reply, new = ok(send(server, symbol, as_json(BARS[order]))), int(10 in order)
+    assert counts(reply)[:3] == (new, 0, len(set(order)) - new)
+    assert stored(server, symbol) == as_json(BARS[: 10 + new], closed=True)
 
 
 @pytest.mark.parametrize("overlap", [0, 300])

@@ -86,9 +86,14 @@ class Evidence:
             largest_edge_bps=abs(signal.traded(forecasts, "edge_bps")).max(initial=0),
         )
         curve = equity.curve(track.bars, track.trades, track.at, track.jumps, track.timeframe)
-        self.streams.append(measured)
-        self._curves = [*self._curves, curve] if len(self._curves) < _CURVES_KEPT_APART else [self.curve(), curve]
-        return Evidence([measured], self.hindsight, [curve])
+        alone = Evidence([measured], self.hindsight, [curve])
+        self.include(alone)
+        return alone
+
+    def include(self, other: "Evidence") -> None:
+        """Takes streams that are measured already."""
+        self.streams += other.streams
+        self._curves = [*(self._curves if len(self._curves) < _CURVES_KEPT_APART else [self.curve()]), *other._curves]
 
     def curve(self) -> Curve:
         self._curves = [equity.combined(self._curves)]

@@ -23,7 +23,7 @@ def pooled(streams: Iterable[tuple[str, int, Forecasts, Bars]], weights_ids: Map
     snapshots: defaultdict[str, set[str]] = defaultdict(set)
     for name, timeframe, issued, bars in streams:
         track = _track(name, timeframe, issued, bars)
-        whole.add(track)
+        alone = whole.add(track)
         in_sample += int(np.count_nonzero(issued["flags"] & IN_SAMPLE))
         drift |= bool((issued["flags"][-1:] & DRIFT).any())
         ids, issuer = np.unique(track.forecasts["snapshot"], return_inverse=True)
@@ -33,7 +33,10 @@ def pooled(streams: Iterable[tuple[str, int, Forecasts, Bars]], weights_ids: Map
             issuers[weights_id].append(number)
             snapshots[weights_id].add(snapshot)
         for weights_id, numbers in issuers.items():
-            models[weights_id].add(track.only(np.flatnonzero(np.isin(issuer, numbers))))
+            if len(issuers) == 1:
+                models[weights_id].include(alone)
+            else:
+                models[weights_id].add(track.only(np.flatnonzero(np.isin(issuer, numbers))))
 
     figures = whole.figures()
     by_model = [

@@ -26,8 +26,9 @@ def capture(engine: Engine, model: Snapshot, *, streams: bool) -> Snapshot:
     stacks_bytes = 4 * math.prod(model.shape.stacks)
     check_size(sum(stacks_bytes + min(entry.bars, BARS_CAPTURED) * BAR.itemsize for entry in entries))
     captured: list[Captured] = []
+    names = [entry.name for entry in entries]
     for first in range(0, len(entries), WARM_GROUP):
-        group = [engine.rebuilder.read(entry.name, END, BARS_CAPTURED) for entry in entries[first : first + WARM_GROUP]]
+        group = engine.rebuilder.read_all(names[first : first + WARM_GROUP], END, BARS_CAPTURED)
         captured += _captured(engine, model, [stored for stored in group if stored.entry.id])
     earlier = model.lineage.get("ancestors")
     ancestors = [model.id, *(earlier if isinstance(earlier, list) else [])][:LISTED]

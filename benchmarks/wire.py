@@ -29,17 +29,21 @@ class Wire:
     def __init__(self, port: int) -> None:
         self.socket = socket.create_connection(("127.0.0.1", port))
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._room = np.empty(1 << 24, np.uint8).data
 
-    def receive(self) -> bytes:
-        reply = self.socket.recv(65_536)
-        length = int(_LENGTH.search(reply)[1])
-        if missing := reply.index(b"\r\n\r\n") + 4 + length - len(reply):
-            reply += self.socket.recv(missing, socket.MSG_WAITALL)
-        if not reply.startswith(b"HTTP/1.1 20"):
-            raise RuntimeError(reply[:1000])
-        return reply[-length:]
+    def receive(self) -> memoryview:
+        """The body, which lasts until the next call."""
+        received = self.socket.recv_into(self._room, 65_536)
+        head = bytes(self._room[: min(received, 1000)])
+        start = head.index(b"\r\n\r\n") + 4
+        end = start + int(_LENGTH.search(head)[1])
+        if received < end:
+            self.socket.recv_into(self._room[received:], end - received, socket.MSG_WAITALL)
+        if not head.startswith(b"HTTP/1.1 20"):
+            raise RuntimeError(bytes(self._room[: min(end, 1000)]))
+        return self._room[start:end]
 
-    def call(self, prepared: bytes) -> bytes:
+    def call(self, prepared: bytes) -> memoryview:
         self.socket.sendall(prepared)
         return self.receive()
 

@@ -165,10 +165,10 @@ def batch_reply(batch: bodies.Batch) -> bytes:
             if receipt.preview:
                 previews[name] = receipt.preview
     counts = _counts(added, revised, unchanged, skipped, problems[:NAMED_PROBLEMS])
-    more = b',"previews":' + forecast_json.of_streams([*previews], [*previews.values()]) if previews else b""
+    more = [b',"previews":', *forecast_json.of_streams([*previews], [*previews.values()])] if previews else []
     refusals = orjson.dumps([{"index": index, **errors.problem(error)} for index, error in batch.errors])
     listed = forecast_json.of_streams(names, forecasts)
-    return b"".join([counts, b',"forecasts":', listed, more, b',"errors":', refusals, b"}"])
+    return b"".join([counts, b',"forecasts":', *listed, *more, b',"errors":', refusals, b"}"])
 
 
 def _counts(added: int, revised: int, unchanged: int, skipped: int, problems: list[str] | None) -> bytes:

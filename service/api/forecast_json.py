@@ -92,8 +92,8 @@ def one(name: Name, record: bytes, more_flags: int = 0) -> bytes:
     return _several((name,), record, _PLAIN, more_flags) if record else b"null"
 
 
-def of_streams(names: Sequence[Name], records: Sequence[bytes]) -> bytes:
-    """A list of one forecast for each name."""
+def of_streams(names: Sequence[Name], records: Sequence[bytes]) -> list[bytes]:
+    """A list of one forecast for each name, in pieces: a large reply is better joined only once."""
     blocks = [slice(first, first + AT_ONCE) for first in range(0, len(names), AT_ONCE)]
     return _listed([_several(names[block], b"".join(records[block]), _PLAIN) for block in blocks])
 
@@ -107,8 +107,8 @@ def of_stream(name: Name, records: Forecasts, *, issued: bool = False) -> bytes:
             times = np.datetime_as_string(block["issued_at"].astype("datetime64[s]")).tolist()
             endings = [b'%b,"issued_at":"%bZ"},' % (_CLOSING, time.encode()) for time in times]
         texts.append(_several([name] * len(block), block.tobytes(), endings))
-    return _listed(texts)
+    return b"".join(_listed(texts))
 
 
-def _listed(texts: list[bytes]) -> bytes:
-    return b"[%b]" % b",".join(texts)
+def _listed(texts: list[bytes]) -> list[bytes]:
+    return [b"[", *[piece for text in texts for piece in (b",", text)][1:], b"]"]

@@ -3,9 +3,11 @@
 from typing import Any
 
 import numpy as np
+import orjson
 import polars as pl
 
 from barcast.model import signal
+from barcast.model.bars import iso
 from barcast.model.clock import Zone
 from barcast.model.forecast import HORIZONS, QUANTILES, Forecasts
 
@@ -18,6 +20,15 @@ def frame(forecasts: Forecasts, clock: Zone | None = None) -> pl.DataFrame:
         {"time": pl.Series(times * 1000).cast(pl.Datetime("ms")).dt.to_string(spelling), **columns(forecasts)},
         nan_to_null=True,
     )
+
+
+def csv(forecasts: Forecasts) -> str:
+    """The `frame` as text. Building one takes a millisecond, which is too long for a live bar's single row."""
+    if len(forecasts) != 1:
+        return frame(forecasts).write_csv()
+    row = {"time": iso(forecasts["time"][0])} | {name: column[0] for name, column in columns(forecasts).items()}
+    values = orjson.dumps([*row.values()], option=orjson.OPT_SERIALIZE_NUMPY).decode()[1:-1]
+    return ",".join(row) + "\n" + values.replace('"', "").replace("null", "") + "\n"
 
 
 def as_text(name: pl.Expr) -> pl.Expr:

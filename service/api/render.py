@@ -61,7 +61,7 @@ def bars(found: Bars, last_is_unfinished: bool) -> bytes:
 
 
 def csv(records: Forecasts | bytes) -> str:
-    return table.frame(np.frombuffer(records, FORECAST) if isinstance(records, bytes) else records).write_csv()
+    return table.csv(np.frombuffer(records, FORECAST) if isinstance(records, bytes) else records)
 
 
 def named_csv(named: Iterable[tuple[Name, bytes]], now: float | None = None) -> str:

@@ -17,7 +17,7 @@ from benchmarks.wire import Wire, beside, flood, one_by_one, request
 from tests.server import Server
 from tests.traffic import as_csv, as_json, assert_same, offline, path
 
-HISTORY, ROUNDS = 600, 7
+HISTORY, ROUNDS, LOGGED = 600, 7, 128
 
 
 def minutes(count: int, seed: int = 0) -> np.ndarray:
@@ -51,7 +51,7 @@ def _live(server: Server, bare: Server) -> None:
     """Ours and the bare route take turns, so that both meet the same noise."""
     bars, wires = minutes(HISTORY + 1000 * ROUNDS), {"ours": Wire(server.port), "bare": Wire(bare.port)}
     history, later = as_csv(bars[:HISTORY]), bars[HISTORY:]
-    for symbol in ["ONE", *(f"C{number}" for number in range(32)), *(f"S{number}" for number in range(1000))]:
+    for symbol in ["ONE", "FORMS", *(f"C{number}" for number in range(32)), *(f"S{number}" for number in range(1000))]:
         upload(wires["ours"], symbol, history)
     single, seconds = one_by_one("ONE", later), {name: [] for name in wires}
     for turn in range(ROUNDS):
@@ -60,6 +60,12 @@ def _live(server: Server, bare: Server) -> None:
     assert_same(orjson.loads(wires["ours"].call(single[-1]))["forecast"], offline(bars, timeframe=60)[-1])
     ours, theirs = (statistics.median(each) * 1e6 for each in seconds.values())
     print(f"one bar a request: {ours:.0f} us, bare {theirs:.0f} us: {ours / theirs:.2f} x its time")
+
+    sent, route = as_json(bars[: HISTORY + 500]), f"{path('FORMS', '1m')}/bars"
+    as_row = [request(f"{route}?format=csv", orjson.dumps(bar)) for bar in sent[HISTORY : HISTORY + 250]]
+    fetches = [request(route, orjson.dumps(sent[end - 500 : end])) for end in range(HISTORY + 251, len(sent))]
+    for name, requests in {"with a CSV reply": as_row, "with the 499 before it": fetches}.items():
+        print(f"one bar {name}: {statistics.median(wires['ours'].time(requests)) * 1e6:.0f} us")
 
     rates = {server.port: [], bare.port: []}
     for turn in range(ROUNDS):
@@ -101,18 +107,21 @@ def history(server: Server, scale: int) -> None:
 
 
 def restart(server: Server, scale: int) -> None:
-    bars, wire = minutes(20_000 * scale + 1), Wire(server.port)
-    csv = as_csv(bars[:-1])
+    """First with every bar in its stream's chunks, then with as many in the log as a busy server has on average."""
+    history, wire = 20_000 * scale, Wire(server.port)
+    bars = minutes(history + LOGGED + 1)
+    csv = as_csv(bars[:history])
     for number in range(1000):
         upload(wire, f"S{number}", csv)
-    server.kill()
-    began = time.perf_counter()
-    server.start()
-    seconds = time.perf_counter() - began
-    (first,) = Wire(server.port).time([many(bars[-1:], range(1000))])
-    disk = (server.data_dir / "barcast.sqlite").stat().st_size / (1000 * len(bars))
-    print(f"restart with 1,000 streams of {len(bars) - 1:,} bars: ready in {seconds:.2f} s, {megabytes(server):.0f} MB")
-    print(f"a bar for each, right after: {first * 1e3:.0f} ms; {disk:.1f} bytes a bar on disk")
+    disk = (server.data_dir / "barcast.sqlite").stat().st_size / (1000 * history)
+    print(f"1,000 streams of {history:,} bars: {disk:.1f} bytes a bar on disk")
+    for name, after in {"uploaded": bars[history:-1], f"and {LOGGED} live": bars[-1:]}.items():
+        server.kill()
+        began = time.perf_counter()
+        server.start()
+        seconds, resident = time.perf_counter() - began, megabytes(server)
+        first, *_ = Wire(server.port).time(many(bar[None], range(1000)) for bar in after)
+        print(f"restart, {name}: ready in {seconds:.2f} s, {resident:.0f} MB; then a bar for each: {first * 1e3:.0f} ms")
 
 
 def streams(server: Server, scale: int) -> None:

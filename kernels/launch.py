@@ -154,13 +154,15 @@ class Kernel:
             return
         sizes = ((groups - own) * group_size,), (group_size,), (own * group_size,)
         others = cl.enqueue_nd_range_kernel(queue.all_cores, self._kernel, *sizes)
-        if own:
-            self.launch(own, group_size)
-            queue.finish()
-            for _ in range(GLANCES):
-                if others.command_execution_status <= cl.command_execution_status.COMPLETE:
-                    break
-        others.wait()
+        try:
+            if own:
+                self.launch(own, group_size)
+                queue.finish()
+                for _ in range(GLANCES):
+                    if others.command_execution_status <= cl.command_execution_status.COMPLETE:
+                        break
+        finally:
+            others.wait()
 
 
 class Shared:

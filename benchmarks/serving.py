@@ -121,7 +121,9 @@ def restart(server: Server, scale: int) -> None:
         server.start()
         seconds, resident = time.perf_counter() - began, megabytes(server)
         first, *_ = Wire(server.port).time(many(bar[None], range(1000)) for bar in after)
-        print(f"restart, {name}: ready in {seconds:.2f} s, {resident:.0f} MB; then a bar for each: {first * 1e3:.0f} ms")
+        print(
+            f"restart, {name}: ready in {seconds:.2f} s, {resident:.0f} MB; then a bar for each: {first * 1e3:.0f} ms"
+        )
 
 
 def streams(server: Server, scale: int) -> None:

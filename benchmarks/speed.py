@@ -21,6 +21,7 @@ import torch
 from barcast.kernels.device import Device, open_device
 from barcast.kernels.launch import Queue
 from barcast.kernels.loss import pinball
+from barcast.kernels.rounding import needs_exact_rings
 from barcast.kernels.sequences import Sequences
 from barcast.kernels.shape import Floats, Shape, Weights
 from barcast.kernels.step import Stepper
@@ -51,7 +52,7 @@ CASES = [
     *(Case("default", "step", streams) for streams in (1, 64, 1024)),
     Case("default", "history", 100_000),
     Case("default", "train", 16 * TRAINING_ROWS),
-    Case("unrounded", "step", 1),
+    *(Case("unrounded", "step", streams) for streams in (1, 1024)),
     *(Case("book", "step", streams) for streams in (1, 64)),
     Case("book", "history", 20_000),
     Case("book", "train", 16 * TRAINING_ROWS),
@@ -86,7 +87,8 @@ def contest(case: Case, device: Device) -> Contest:
         weights = rounded_to_halves(weights)  # as barcast's training leaves them
     if case.kind == "step":
         stacks, counts = normal(case.rows, *shape.stacks), random.integers(2, 10_000, case.rows)
-        stepper = Stepper(Queue(device, live=True), shape, weights, capacity=case.rows)
+        exact = case.model == "unrounded" or needs_exact_rings(device, shape, weights)
+        stepper = Stepper(Queue(device, live=True), shape, weights, capacity=case.rows, exact=exact)
         for slot, each in enumerate(stacks):
             stepper.put(slot, each)
         places = (np.stack([np.arange(case.rows), counts + bar], axis=1).astype(np.int32) for bar in range(2))
@@ -185,13 +187,13 @@ def main(quick: bool, output: Path | None, choice: str, names: tuple[str, ...]) 
     usual = [case for case in CASES if case.model == "default" or not quick] + [GPU_CASE] * (not device.is_cpu)
     cases = [case for case in (*CASES, GPU_CASE) if case.name in names] or usual
     click.echo(f"{device.name}, {device.target.max_compute_units} compute units\n")
-    click.echo(f"{'case':<16}{'barcast µs':>12}{'GFLOP/s':>9}{'peer µs':>13}{'ratio':>7}  peer")
+    click.echo(f"{'case':<20}{'barcast µs':>12}{'GFLOP/s':>9}{'peer µs':>13}{'ratio':>7}  peer")
     rows = []
     for case in cases:
         rows.append(row := measure(case, device, quick))
         ours, theirs = row["ours_us"], row["peer_us"]
         rate = operations(SHAPES[case.model], case) / ours / 1e3
-        click.echo(f"{case.name:<16}{ours:>12,.1f}{rate:>9.0f}{theirs:>13,.1f}{theirs / ours:>6.2f}×  {row['peer']}")
+        click.echo(f"{case.name:<20}{ours:>12,.1f}{rate:>9.0f}{theirs:>13,.1f}{theirs / ours:>6.2f}×  {row['peer']}")
     if output:
         output.write_text(json.dumps(rows, indent=2) + "\n")
 

@@ -51,7 +51,7 @@ def try_device(index: int) -> float:
     stepped, times = [], []
     try:
         device = prove(candidates()[index])
-        stepper = Stepper(Queue(device, live=True), shape, weights, capacity=1)
+        stepper = Stepper(Queue(device, live=True), shape, weights, capacity=1, exact=False)
         for count, row in enumerate(inputs, 1):
             places, start = np.array([[0, count]], np.int32), time.perf_counter()
             stepped.append(stepper.step(places, row))

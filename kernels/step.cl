@@ -8,6 +8,7 @@
 //     value units   [row]
 //     keys          [column / 2][row]      turned, so that a vector holds several rows' scores
 //     values        [row / 2][column]
+//     seconds       if EXACT: a word is then the first number as a float, and the second lies SECONDS further on
 //
 // The rows run backwards, so that age rises with the row: position p is row UNITS - 1 - p.
 
@@ -15,6 +16,7 @@
 #define AGE_ROWS (UNITS + KEY_ROWS)
 #define MOST_COUNT 32767.0f
 #define LEAST_LARGEST 1e-12f  // keeps a row of zeros from dividing by zero
+#define SECONDS (RING_SECONDS - RING_KEYS)
 #define PAIRED (LANES > 1 ? LANES : 2)
 #define WORD (1.0f / 65536)
 
@@ -26,6 +28,7 @@ INLINE int newest_row(int2 place) { return UNITS - 1 - (uint)place.y % UNITS; }
 
 // Adds both counts of each word, over WORD. The second is read with the first as its fraction: under half a unit.
 INLINE vec add_pair(vec sum, Floats words, Floats factors) {
+    if (EXACT) return sum + factors[0] * load(words) + factors[1] * load(words + SECONDS);
     const ivec pair = as_ivec(load(words));
     return sum + factors[0] * to_vec(pair << 16) + factors[1] * to_vec(pair);
 }
@@ -40,8 +43,7 @@ INLINE void empty_new_slots(Floats rings, Places places, int streams) {
     SYNC;
 }
 
-// A team puts one key and one value in a row. `busy_` is its BUSY.
-INLINE void keep_row(Crew crew, bool busy_, Floats ring, uint row, Floats key, Floats value) {
+INLINE void keep_counts(Crew crew, bool busy_, Floats ring, uint row, Floats key, Floats value) {
     vec most_key = LEAST_LARGEST, most_value = LEAST_LARGEST;
     UNROLLED ACROSS(c, 0, INNER, LANES) {
         most_key = LARGER(most_key, magnitude(load(key + c)));
@@ -64,6 +66,19 @@ INLINE void keep_row(Crew crew, bool busy_, Floats ring, uint row, Floats key, F
         for (int i = 0; i < PAIRED; i += 2)
             ring[RING_KEYS + (c + i) / 2 * KEY_ROWS + row] = as_float(counts[i] + (counts[i + 1] << 16));
     }
+}
+
+// A team puts one key and one value in a row. `busy_` is its BUSY.
+INLINE void keep_row(Crew crew, bool busy_, Floats ring, uint row, Floats key, Floats value) {
+#if EXACT
+    if (LEADS) ring[RING_KEY_UNITS + row] = ring[RING_VALUE_UNITS + row] = 1 / WORD;
+    ACROSS(c, 0, INNER, 1) {
+        ring[RING_KEYS + c % 2 * SECONDS + c / 2 * KEY_ROWS + row] = key[c];
+        ring[RING_VALUES + row % 2 * SECONDS + row / 2 * INNER + c] = value[c];
+    }
+#else
+    keep_counts(crew, busy_, ring, row, key, value);
+#endif
 }
 
 INLINE void remember(Crew crew, Floats rings, Places places, int layer, Floats tape, int streams) {

@@ -32,18 +32,11 @@ class _Staged:
     """Read as unsigned, so that a negative slot is too large."""
 
 
-def _ring(shape: Shape) -> dict[str, int]:
+def _ring(shape: Shape, exact: bool) -> dict[str, int]:
     """Where the parts of one layer's ring lie, in floats: see step.cl."""
     rows, inner = round_up(shape.units, LINE), shape.heads * padded_key(shape)
-    sizes = {"key_units": rows, "value_units": rows, "keys": inner // 2 * rows, "values": -(-shape.units // 2) * inner}
-    return sections("RING", sizes)
-
-
-def _counts(words: Floats) -> Floats:
-    """From [layer][pair][any] to [layer][count][any]."""
-    pairs = words.view(np.int32)
-    first = pairs << 16 >> 16
-    return np.stack([first, pairs - first >> 16], axis=2, dtype=np.float32).reshape(len(words), -1, words.shape[2])
+    words = {"keys": inner // 2 * rows, "values": -(-shape.units // 2) * inner}
+    return sections("RING", {"key_units": rows, "value_units": rows, **words, "seconds": exact * sum(words.values())})
 
 
 class Stepper:
@@ -51,10 +44,12 @@ class Stepper:
 
     The count includes the new bar, whose ring position is count % units. So the same place again revises that bar,
     and a count of 1 empties the slot first. One launch may name a slot only once.
+
+    Unless they are `exact`, rings hold 16-bit numbers. `rounding.needs_exact_rings` says which a model can have.
     """
 
-    def __init__(self, queue: Queue, shape: Shape, weights: Weights, capacity: int) -> None:
-        self._queue, self._shape, self._capacity = queue, shape, capacity
+    def __init__(self, queue: Queue, shape: Shape, weights: Weights, capacity: int, *, exact: bool = True) -> None:
+        self._queue, self._shape, self._capacity, self._exact = queue, shape, capacity, exact
         tuning = Tuning.of(queue.device, shape)
         self._layout = layout = Layout(shape, tuning)
         tile = (LARGE_CPU_TILE if layout.size > LARGE else CPU_TILE) if tuning.is_cpu else GPU_TILE
@@ -62,16 +57,16 @@ class Stepper:
         widths = {"inputs": shape.inputs, "outputs": layout.output_width, "tape": layout.tape_stride}
         banded = {part: band * width for part, width in widths.items()}
         constants = layout.record(tile, training=False, shares=tile * shape.heads * key_rows, **banded)
-        constants |= _ring(shape) | {"BAND": band}
+        constants |= _ring(shape, exact) | {"BAND": band, "EXACT": int(exact)}
         constants["MIX_VECTORS"] = math.gcd(layout.inner // tuning.lanes, 8) if tuning.is_cpu else 1
         constants["SCORE_VECTORS"] = math.gcd(key_rows // tuning.lanes, 8) if tuning.is_cpu else 1
         constants["AHEAD"] = constants["RING_SIZE"]
         packed, starts = self._pack(weights)
         constants |= starts
         self._most_crews = tuning.cores if tuning.is_cpu else 8 * tuning.cores
-        vectors = (self.bytes_each(shape) + layout.size) // tuning.lanes
+        vectors = (self.bytes_each(shape, exact) + layout.size) // tuning.lanes
         self._crew_streams = max(1, WORTH_A_CORE // vectors) if tuning.is_cpu else 1
-        self._rings = queue.buffer(capacity * self.bytes_each(shape))
+        self._rings = queue.buffer(capacity * self.bytes_each(shape, exact))
         source = layout.source(constants, "step")
         self._kernel = queue.kernel(source, "step_streams")
         self._stacks = queue.shared((shape.layers, 2, shape.units, shape.heads, layout.key), np.float32)
@@ -83,8 +78,8 @@ class Stepper:
         self._compile()
 
     @staticmethod
-    def bytes_each(shape: Shape) -> int:
-        return 4 * shape.layers * _ring(shape)["RING_SIZE"]
+    def bytes_each(shape: Shape, exact: bool) -> int:
+        return 4 * shape.layers * _ring(shape, exact)["RING_SIZE"]
 
     def _pack(self, weights: Weights) -> tuple[Floats, dict[str, int]]:
         """The layout's weights, and where the forms of them that only a step reads begin."""
@@ -157,13 +152,20 @@ class Stepper:
 
     def stacks(self, slot: int) -> Floats:
         """A slot's keys and values, as `Shape.stacks`."""
-        shape, inner, ring = self._shape, self._layout.inner, _ring(self._shape)
-        offset = self._checked(slot) * self.bytes_each(shape)
-        rings = self._queue.read(self._rings, (shape.layers, ring.pop("RING_SIZE")), np.float32, offset)
-        _, key_units, value_units, keys, values = np.split(rings, list(ring.values()), axis=1)
-        keys = _counts(keys.reshape(shape.layers, inner // 2, -1)).swapaxes(1, 2) * key_units[..., None]
-        values = _counts(values[:, : -(-shape.units // 2) * inner].reshape(shape.layers, -1, inner))
-        both = keys[:, : shape.units], values[:, : shape.units] * value_units[:, : shape.units, None]
+        shape, inner, ring = self._shape, self._layout.inner, _ring(self._shape, self._exact)
+        size, rows, pairs = ring.pop("RING_SIZE"), round_up(shape.units, LINE), -(-shape.units // 2)
+        rings = self._queue.read(
+            self._rings, (shape.layers, size), np.float32, 4 * self._checked(slot) * shape.layers * size
+        )
+        _, key_units, value_units, keys, values, seconds = np.split(rings, list(ring.values()), axis=1)
+        words = np.hstack([keys, values])
+        firsts = words.view(np.int32) << 16 >> 16
+        planes = [words / 65536, seconds / 65536] if self._exact else [firsts, words.view(np.int32) - firsts >> 16]
+        keys, values = np.split(np.stack(planes, axis=-1, dtype=np.float32), [keys.shape[1]], axis=1)
+        keys = keys.reshape(shape.layers, -1, rows, 2).swapaxes(1, 2).reshape(shape.layers, rows, inner)
+        values = values[:, : pairs * inner].reshape(shape.layers, pairs, inner, 2).swapaxes(2, 3)
+        values = values.reshape(shape.layers, -1, inner) * value_units[:, : 2 * pairs, None]
+        both = (keys * key_units[..., None])[:, : shape.units], values[:, : shape.units]
         by_heads = np.stack(both, axis=1).reshape(self._stacks.array.shape)
         return by_heads[:, :, ::-1, :, : shape.key_size].reshape(shape.stacks)
 

@@ -1,6 +1,7 @@
 """Features, the GPT and the head, chained: over whole histories by a `Runner`, and bar by bar by `Slots`."""
 
 import struct
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import starmap
@@ -9,8 +10,9 @@ import numpy as np
 
 from barcast.kernels.device import Device
 from barcast.kernels.launch import Queue
+from barcast.kernels.rounding import needs_exact_rings
 from barcast.kernels.sequences import Sequences
-from barcast.kernels.shape import Floats, Shape
+from barcast.kernels.shape import Floats
 from barcast.kernels.step import Stepper
 from barcast.model import features, head, signal
 from barcast.model.bars import BAR, Series
@@ -120,10 +122,16 @@ class Runner:
 
 
 class Slots:
-    """Live streams under one model, each in a slot on the device. It belongs to one thread at a time."""
+    """Live streams under one model, each in a slot on the device. It belongs to one thread at a time.
 
-    def __init__(self, device: Device, snapshot: Snapshot, capacity: int) -> None:
+    It has fewer slots than the `capacity` asked for if they do not fit in `memory` bytes, or on the device.
+    """
+
+    def __init__(self, device: Device, snapshot: Snapshot, capacity: int, memory: int = sys.maxsize) -> None:
         snapshot.require_servable()
+        exact = needs_exact_rings(device, snapshot.shape, snapshot.weights)
+        room = min(memory, device.largest_buffer) // (Stepper.bytes_each(snapshot.shape, exact) + SLOT_BYTES)
+        capacity = max(1, min(capacity, room))
         queue = self._queue = Queue(device, live=True)
         self.capacity, self._most = capacity, min(capacity, STEPS_AT_ONCE)
         most, width = self._most, snapshot.shape.inputs
@@ -136,17 +144,12 @@ class Slots:
 
         self._features = queue.kernel(features.SOURCE, "step_live")
         self._features.bind(self._steps.buffer, self._slots, places, width, inputs, contexts)
-        self._network = Stepper(queue, snapshot.shape, snapshot.weights, capacity)
+        self._network = Stepper(queue, snapshot.shape, snapshot.weights, capacity, exact=exact)
         self._network.bind(places, inputs, outputs)
         constants = queue.upload(head.constants(snapshot.calibration))
         self._head = head.kernel(queue).bind(outputs, contexts, constants, self._rows.buffer, most, 1)
         for streams in (1, min(capacity, STEPS_FOR_ALL_CORES)):  # a runtime may compile on the first launch of a kind
             self.step([(slot, 1, 60, np.ones(1, BAR).tobytes()) for slot in range(streams)])
-
-    @staticmethod
-    def bytes_each(shape: Shape) -> int:
-        """The device memory that one slot takes."""
-        return Stepper.bytes_each(shape) + SLOT_BYTES
 
     def load(self, slot: int, warm: Warm) -> None:
         """Put a warmed stream in a slot."""

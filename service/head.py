@@ -101,7 +101,8 @@ class Head:
             bars = [(BEGINNING, 0.0), *stored.bars[["time", "close"]][-3:].tolist()]
             lefts = snapshot.seen.left(stored.bars[-256:])
             for back in range(-len(warm.rows), 0):
-                taken = Taken(*bars[back], warm.rows[back].tobytes(), int(lefts[back]), *bars[back - 1])
+                (time, close), row = bars[back], warm.rows[back].tobytes()
+                taken = Taken(time, close, row, int(lefts[back]), *bars[back - 1])
                 self.previous, self.newest = self.newest, taken
         self.settle()
 

@@ -4,10 +4,13 @@ import asyncio
 import logging
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from barcast.kernels.device import DEVICE_ERRORS
+from barcast.kernels.rounding import needs_exact_rings
+from barcast.kernels.weights import fit_in_halves
 from barcast.model.errors import BarcastError
 from barcast.model.snapshot import BUNDLED, Snapshot, bundled, load, save
 from barcast.service import capture
@@ -47,7 +50,7 @@ class Models:
 
     async def start(self, engine: Engine) -> None:
         """Call it before serving, with an engine that was given the `initial` model."""
-        self._engine, self._compiled = engine, {engine.snapshot.shape}
+        self._engine, self._compiled = engine, {(engine.snapshot.shape, fit_in_halves(engine.snapshot.weights))}
         if id := self._first_seen:
             await engine.bulk.run(self._restore, id, partial(start_with, id=id))
 
@@ -97,10 +100,17 @@ class Models:
     def upload(self, path: Path) -> Record:
         """Checks a file and stores it. Blocks."""
         snapshot = load(path)
-        if snapshot.servable and snapshot.shape not in self._compiled:
+        form = snapshot.shape, fit_in_halves(snapshot.weights)
+        if snapshot.servable and (form not in self._compiled or self._is_sharp(snapshot)):
             rehearse_apart(self._config.device, path)
-            self._compiled.add(snapshot.shape)
+            self._compiled.add(form)
         return self.library.add(path, snapshot, "uploaded")
+
+    def _is_sharp(self, snapshot: Snapshot) -> bool:
+        """Such a model has a step of its own to compile. A failure is left for its activation to report."""
+        with suppress(*DEVICE_ERRORS):
+            return needs_exact_rings(self._engine.bulk.device, snapshot.shape, snapshot.weights)
+        return False
 
     def capture(self, *, streams: bool) -> Record:
         """Stores the active model as a new snapshot. Blocks."""

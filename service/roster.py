@@ -17,10 +17,10 @@ _each_row = struct.Struct(f"{ROW.itemsize}s").iter_unpack
 class Roster:
     def __init__(self, device: Device, snapshot: Snapshot, memory: int, max_streams: int) -> None:
         self.snapshot = snapshot
-        self.capacity = max(1, min(max_streams, min(memory, device.largest_buffer) // Slots.bytes_each(snapshot.shape)))
+        self._slots = Slots(device, snapshot, max_streams, memory)
+        self.capacity = self._slots.capacity
         self.heads: dict[Name, Head] = {}
         self.resident: OrderedDict[Name, Head] = OrderedDict()  # least recently used first
-        self._slots = Slots(device, snapshot, self.capacity)
         self._free = list(range(self.capacity - 1, -1, -1))
         self._closed = False
 

@@ -7,6 +7,7 @@ form, and the keys then take the place of its commas: many times quicker than bu
 import struct
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import orjson
@@ -61,7 +62,7 @@ def _common(before: bytes, after: bytes, more_flags: int) -> tuple[bytes, bytes,
     return to_edge, b',"cost_bps":' + orjson.dumps(cost), HORIZONS.index(horizon), side, long_only
 
 
-def _order(table: NDArray[np.float32], index: int, close: float, which: int, side: int, long_only: int) -> bytes:
+def _order(table: NDArray[Any], index: int, close: float, which: int, side: int, long_only: int) -> bytes:
     stop, target, size = _ORDERS[which]
     opens, stop_loss, take_profit = signal.order(
         side, long_only, close, table.item(index, stop), table.item(index, target)

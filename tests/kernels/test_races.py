@@ -27,13 +27,14 @@ case, queue = Case(device, shape), Queue(device)
 inputs, targets, columns = case.normal(40, 2), case.normal(1, 40, 1), [(0, 0.3, 1.0)]
 expected, _ = reference.run(shape, case.weights, inputs)
 
-stepper = Stepper(queue, shape, case.weights, capacity=19)
+stepper = Stepper(queue, shape, case.weights, capacity=19, exact=False)
 for count in (1, 2):
     outputs = stepper.step(np.array([[slot, count] for slot in range(19)]), inputs[[count - 1] * 19])
     assert_close(outputs, expected[[count - 1] * 19], ROUNDED)
 stacks = case.normal(*shape.stacks)
 stepper.put(3, stacks)
 assert_close(stepper.stacks(3), stacks, ROUNDED)
+assert_close(Stepper(queue, shape, case.weights, 1).step(np.array([[0, 1]]), inputs[:1]), expected[:1])
 sequences = Sequences(queue, shape, case.weights)
 assert_close(sequences.run(inputs), expected)
 assert_close(sequences.ends(inputs, [40], [40], 1)[1][0], reference.run(shape, case.weights, inputs)[1])

@@ -48,7 +48,7 @@ def test_any_lengths_and_any_round(usual, lengths, round_tiles, extra):
 def test_stepping_goes_on_from_the_final_stacks(usual):
     inputs = usual.normal(101, usual.taken)
     sequences = Sequences(usual.queue(), usual.shape, usual.weights)
-    stepper = Stepper(usual.queue(live=True), usual.shape, usual.weights, capacity=1)
+    stepper = Stepper(usual.queue(live=True), usual.shape, usual.weights, capacity=1, exact=False)
     stepper.put(0, sequences.ends(inputs[:100], [100], [100], 1)[1][0])
     assert_close(stepper.step(np.array([[0, 101]]), inputs[100:]), sequences.run(inputs)[100:], ROUNDED)
 

@@ -12,8 +12,28 @@ from tests.kernels import reference
 from tests.kernels.support import ROUNDED, SHAPES, Case, assert_close, device_of
 
 
+def stepper_of(case, capacity):
+    return Stepper(case.queue(live=True), case.shape, case.weights, capacity, exact=False)
+
+
+@pytest.mark.parametrize("which", ["pocl-own-awkward", "intel-own-default", "intel-gpu-awkward", "gpu-own-awkward"])
+def test_exact_rings_round_nothing(which):
+    runtime, form, shape = which.split("-")
+    case = Case(device_of(runtime, form), SHAPES[shape])
+    stepper = Stepper(case.queue(live=True), case.shape, case.weights, capacity=2)
+    stacks = case.normal(*case.shape.stacks)
+    stepper.put(0, stacks)
+    assert_close(stepper.stacks(0), stacks, 0)
+    inputs = case.normal(case.shape.units + 9, case.taken)
+    outputs = [stepper.step(np.array([[1, count]]), row[None])[0] for count, row in enumerate(inputs, 1)]
+    expected, stacks = reference.run(case.shape, case.weights, inputs)
+    assert_close(outputs, expected, 5e-6)
+    assert_close(stepper.stacks(1), stacks, 5e-6)
+    case.queues[0].check()
+
+
 def test_one_stream_matches_the_reference_past_wrap_around(case):
-    stepper = Stepper(case.queue(live=True), case.shape, case.weights, capacity=1)
+    stepper = stepper_of(case, 1)
     inputs = case.normal(case.shape.units + 9, case.taken)
     outputs = [stepper.step(np.array([[0, count]]), row[None])[0] for count, row in enumerate(inputs, 1)]
     expected, stacks = reference.run(case.shape, case.weights, inputs)
@@ -23,7 +43,7 @@ def test_one_stream_matches_the_reference_past_wrap_around(case):
 
 def test_each_of_many_streams_has_its_own_rings_and_position(case):
     capacity = 7 if case.shape == SHAPES["large"] else 203
-    stepper = Stepper(case.queue(live=True), case.shape, case.weights, capacity)
+    stepper = stepper_of(case, capacity)
     stacks = case.normal(capacity, *case.shape.stacks).astype(float)
     counts = case.random.integers(1, 2**31 - 10, capacity)
     for slot in range(capacity):
@@ -39,7 +59,7 @@ def test_each_of_many_streams_has_its_own_rings_and_position(case):
 
 
 def test_each_row_of_a_ring_keeps_15_bits_whatever_its_size(case):
-    stepper = Stepper(case.queue(live=True), case.shape, case.weights, capacity=1)
+    stepper = stepper_of(case, 1)
     sizes = 10 ** case.random.uniform(-8, 30, (*case.shape.stacks[:-1], 1))
     stacks = (case.normal(*case.shape.stacks) * sizes).astype(np.float32)
     stacks[0, :, 0] = 0
@@ -48,7 +68,7 @@ def test_each_row_of_a_ring_keeps_15_bits_whatever_its_size(case):
 
 
 def test_a_count_of_one_empties_the_slot(case):
-    stepper = Stepper(case.queue(live=True), case.shape, case.weights, capacity=2)
+    stepper = stepper_of(case, 2)
     stepper.put(1, np.full(case.shape.stacks, np.nan))
     outputs = stepper.step(np.array([[0, 1], [1, 1]]), case.normal(1, case.taken).repeat(2, axis=0))
     assert_close(outputs[1], outputs[0], 0)
@@ -64,14 +84,17 @@ def test_weights_read_as_halves_give_the_same_outputs(runtime):
     whole["input.weight"][0, 0] = 1e-30  # too small for a half, and to change a sum
     assert (fit_in_halves(halved), fit_in_halves(whole)) == (True, False)
     places, inputs = np.array([[slot, 1] for slot in range(7)]), case.normal(7, case.taken)
-    outputs = [Stepper(case.queue(live=True), case.shape, each, 7).step(places, inputs) for each in (halved, whole)]
+    outputs = [
+        Stepper(case.queue(live=True), case.shape, each, 7, exact=False).step(places, inputs)
+        for each in (halved, whole)
+    ]
     assert_close(outputs[0], outputs[1], 0)
     assert_close(outputs[0][6:], reference.run(case.shape, halved, inputs[6:])[0], ROUNDED)
     case.queues[0].check()
 
 
 def test_the_same_count_again_revises_the_bar(usual):
-    stepper = Stepper(usual.queue(live=True), usual.shape, usual.weights, capacity=1)
+    stepper = stepper_of(usual, 1)
     inputs = usual.normal(20, usual.taken)
     for count, row in enumerate(inputs, 1):
         stepper.step(np.array([[0, count]]), usual.normal(1, usual.taken))
@@ -80,7 +103,7 @@ def test_the_same_count_again_revises_the_bar(usual):
 
 
 def test_a_stream_that_holds_nan_spoils_no_other(usual):
-    stepper = Stepper(usual.queue(live=True), usual.shape, usual.weights, capacity=13)
+    stepper = stepper_of(usual, 13)
     inputs = usual.normal(13, usual.taken)
     places = np.stack([np.arange(13), np.ones(13, int)], axis=1)
     clean = stepper.step(places, inputs)
@@ -92,7 +115,7 @@ def test_a_stream_that_holds_nan_spoils_no_other(usual):
 
 def test_bound_buffers_and_clearing(usual):
     queue = usual.queue(live=True)
-    stepper = Stepper(queue, usual.shape, usual.weights, capacity=3)
+    stepper = Stepper(queue, usual.shape, usual.weights, capacity=3, exact=False)
     stepper.put(2, usual.normal(*usual.shape.stacks))
     stepper.clear(2)
     inputs, outputs = usual.normal(1, usual.taken), queue.buffer(4 * usual.delivered)
@@ -104,7 +127,7 @@ def test_bound_buffers_and_clearing(usual):
 
 @pytest.mark.parametrize("slot", [-1, 3, 2**31])
 def test_a_slot_out_of_range_is_refused(usual, slot):
-    stepper = Stepper(usual.queue(live=True), usual.shape, usual.weights, capacity=3)
+    stepper = stepper_of(usual, 3)
     with pytest.raises(IndexError, match="0 to 2"):
         stepper.step(np.array([[slot, 1]]), usual.normal(1, usual.taken))
     with pytest.raises(IndexError, match="0 to 2"):
@@ -121,12 +144,12 @@ def test_wrong_weights_and_too_many_slots_are_refused(usual):
 def test_slots_take_memory_only_from_first_use_until_close():
     device, shape = open_device("cpu"), SHAPES["default"]
     weights, process = random_weights(shape, 0), psutil.Process()
-    Stepper(Queue(device), shape, weights, capacity=1)
+    Stepper(Queue(device), shape, weights, capacity=1, exact=False)
     gc.collect()
     before = process.memory_info().rss
-    stepper = Stepper(Queue(device), shape, weights, capacity=5000)
+    stepper = Stepper(Queue(device), shape, weights, capacity=5000, exact=False)
     assert process.memory_info().rss - before < 30e6
     stepper.step(np.stack([np.arange(1000), np.ones(1000, int)], axis=1), np.zeros((1000, 32), np.float32))
-    assert process.memory_info().rss - before > 0.9 * 1000 * Stepper.bytes_each(shape)
+    assert process.memory_info().rss - before > 0.9 * 1000 * Stepper.bytes_each(shape, False)
     stepper.close()
     assert process.memory_info().rss - before < 30e6

@@ -80,6 +80,16 @@ def test_stepping_and_revising_agree_with_the_whole_history(engine):
     assert_agree(np.concatenate(stepped), runner.rows(model, series))
 
 
+def test_a_model_with_sharp_attention_gets_exact_rings_and_fewer_slots(runner):
+    """With 16-bit rings, this one's live forecasts would stray by more than is promised."""
+    weights = {name: 4 * weight if "qkv" in name else weight for name, weight in bundled().weights.items()}
+    sharp, series = replace(bundled(), weights=weights), market(1500)
+    slots, usual = (Slots(runner.device, model, 10**6, memory=10**7) for model in (sharp, bundled()))
+    assert (slots.capacity, usual.capacity) == (92, 171)
+    stepped = [step(slots, [(0, count, bar)]) for count, bar in enumerate(series.bars.tolist(), 1)]
+    assert_agree(np.concatenate(stepped), runner.rows(sharp, series))
+
+
 def test_a_warmed_stream_goes_on_as_if_it_had_been_stepped(engine):
     model, runner, slots = engine
     series, counts = market(700), [1, 2, 7, 64, 191, 192, 600, 690]

@@ -136,7 +136,7 @@ def test_evicted_streams_come_back_with_the_same_forecasts(serve):
         forecasts = ok(server.http.post("/v1/bars", json=body))["forecasts"]
     for served, bars in zip(forecasts, histories.values(), strict=True):
         assert_same(served, offline(bars)[-1])
-    assert "barcast_resident_streams 9.0" in server.http.get("/metrics").text
+    assert "barcast_resident_streams 17.0" in server.http.get("/metrics").text
 
 
 def test_retention_bounds_the_store_and_changes_no_forecast(serve):

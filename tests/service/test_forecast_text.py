@@ -85,7 +85,10 @@ def test_a_flag_can_be_added_when_read(records):
 
 def test_a_single_row_of_csv(records):
     def cells(text):
-        return [[float(cell) if "." in cell or "e-" in cell else cell for cell in row] for row in csv.reader(text.splitlines())]
+        return [
+            [float(cell) if "." in cell or "e-" in cell else cell for cell in row]
+            for row in csv.reader(text.splitlines())
+        ]
 
     header, *rows = cells(table.csv(records))
     assert [cells(table.csv(record[None])) for record in records] == [[header, row] for row in rows]

@@ -78,11 +78,14 @@ def _live(server: Server, bare: Server) -> None:
     )
 
     batches = [many(later[index : index + 1], range(1000)) for index in range(400)]  # long enough for every log to fold
-    each = np.array(Wire(server.port).time(batches)) * 1e3
-    mean, median = each.mean(), np.median(each)
-    print(
-        f"1,000 symbols a request: {mean:.1f} us a bar (median {median:.1f}): 1/{theirs / mean:.1f} of the bare route"
-    )
+    each, theirs, process = [], [], psutil.Process(server.process.pid)
+    for turn in range(0, len(batches), 10):
+        each += wires["ours"].time(batches[turn : turn + 10])
+        process.suspend()  # or its folding would get free time, and slow the bare route
+        theirs += wires["bare"].time(single[:100])
+        process.resume()
+    mean, bare_us = statistics.mean(each) * 1e3, statistics.median(theirs) * 1e6
+    print(f"1,000 symbols a request: {mean:.1f} us a bar, bare {bare_us:.0f} us: 1/{bare_us / mean:.1f} of its time")
 
 
 def history(server: Server, scale: int) -> None:

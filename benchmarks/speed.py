@@ -116,10 +116,10 @@ def contest(case: Case, device: Device) -> Contest:
 
 
 def compiled_forms(case: Case, sides: Contest, device: str, on: str) -> Iterator[tuple[str, Run]]:
-    """barcast's rings hold 16-bit numbers, so the peer's may too."""
+    """Where barcast's rings hold 16-bit numbers, the peer's may too."""
     torch.compiler.reset()
     yield f"torch.compile, {on}", sides.torch(device, True)
-    if case.kind == "step" and case.rows > 1:
+    if case.kind == "step" and case.rows > 1 and case.model != "unrounded":
         torch.compiler.reset()
         yield f"torch.compile, half-precision rings, {on}", sides.torch(device, True, halves=True)
 

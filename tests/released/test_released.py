@@ -1,4 +1,4 @@
-"""What each release stored opens whole today, and its streams go on with the forecasts that it would have given."""
+"""What was stored in each released format opens whole today, and its streams go on with the same forecasts."""
 
 import json
 import subprocess

@@ -176,9 +176,6 @@ class Stepper:
         self._fill.bind(self._checked(slot), first=2).launch(1, self._layout.tuning.group)
         self._queue.finish()
 
-    def clear(self, slot: int) -> None:
-        self.put(slot, np.zeros(self._shape.stacks, np.float32))
-
     def close(self) -> None:
         """Give the device's memory back now. Only `close` may be called afterwards."""
         self._queue.finish()

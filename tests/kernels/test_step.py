@@ -117,7 +117,7 @@ def test_bound_buffers_and_clearing(usual):
     queue = usual.queue(live=True)
     stepper = Stepper(queue, usual.shape, usual.weights, capacity=3, exact=False)
     stepper.put(2, usual.normal(*usual.shape.stacks))
-    stepper.clear(2)
+    stepper.put(2, np.zeros(usual.shape.stacks, np.float32))
     inputs, outputs = usual.normal(1, usual.taken), queue.buffer(4 * usual.delivered)
     stepper.bind(queue.upload(np.array([[2, 5]], np.int32)), queue.upload(inputs), outputs)
     stepper.launch(1)
@@ -131,7 +131,7 @@ def test_a_slot_out_of_range_is_refused(usual, slot):
     with pytest.raises(IndexError, match="0 to 2"):
         stepper.step(np.array([[slot, 1]]), usual.normal(1, usual.taken))
     with pytest.raises(IndexError, match="0 to 2"):
-        stepper.clear(slot)
+        stepper.put(slot, usual.normal(*usual.shape.stacks))
 
 
 def test_wrong_weights_and_too_many_slots_are_refused(usual):

@@ -76,12 +76,13 @@ INLINE void exponentials(vec *x, const int sign, const int count) {
 // PoCL unrolls before it inlines, so the loop's own bound has to be a constant.
 #define EACH_SUM(i) _Pragma("unroll") for (int i = 0; i < ACCUMULATORS; i++) if (i < rows * vectors)
 
-// Adds row k of `right`, times column k of `left`.
+// Adds row k of `right`, times column k of `left`. A lone row is bound by reading its weights, so it takes the halves.
+// A block is bound by arithmetic, to which widening them would add.
 INLINE void add_step(vec *sums, Product p, Floats left, Floats right, global const half *halves, long k, const int rows,
                      const int vectors) {
     EACH_SUM(i) {
         const long at = k * p.right.down + offset_of(p.right, 0, i % vectors * LANES);
-        const vec factor = HALVED ? JOIN(vload_half, LANES)(0, halves + at) : load(right + at);
+        const vec factor = HALVED && rows == 1 ? JOIN(vload_half, LANES)(0, halves + at) : load(right + at);
         sums[i] += left[k * p.left.across + i / vectors * p.left.down] * factor;
     }
 }

@@ -52,7 +52,7 @@ INLINE void multiply_add(Scratch scratch, Matrix out, Matrix start, Matrix left,
     SYNC;
 }
 
-// A step is bound by reading the weights. HALVED, if not 0, is where a half-precision copy of them begins.
+// HALVED, if not 0, is where a half-precision copy of the weights begins.
 INLINE void dense_forward(Scratch scratch, Matrix out, Matrix in, Floats weights, Dense dense, int rows) {
     const Matrix bias = bias_of(weights, dense), right = weights_of(weights, dense);
     global const half *halves = (global const half *)(weights + HALVED) + dense.offset + PANEL;

@@ -2,7 +2,6 @@
 
 import hashlib
 import shutil
-import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -10,13 +9,16 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import apsw
 import msgspec
 
 from barcast.model.errors import BarcastError
 from barcast.service.store.database import Connection, Database, open_database
 from barcast.service.store.migrations import FORMAT, migrate, stored_format
+from barcast.service.store.sqlite import Session
 
 ROWS_AT_ONCE = 128
+READ, WRITE = apsw.SQLITE_OPEN_READONLY, apsw.SQLITE_OPEN_READWRITE
 OnRows: TypeAlias = Callable[[int, int], None]  # how many are copied, and how many there are
 
 
@@ -31,11 +33,11 @@ def back_up(source: Database, path: Path, on_rows: OnRows) -> dict[str, int]:
             with closing(open_database(draft := Path(folder, "backup"), create=False)) as empty:
                 migrate(empty, to=stored_format(connection))
             draft.chmod(0o600)
-            with _opened(draft, "rw") as file:
-                file.execute("PRAGMA journal_mode = DELETE")  # one file, which can be read from a read-only disk
+            with _opened(draft, WRITE) as file:
+                file.execute("PRAGMA journal_mode = DELETE").fetchall()  # one file, which a read-only disk can hold
                 with file:
                     _copy(connection, file, _tables(file), on_rows, paged=source.shared)
-        with _opened(draft, "rw") as file, file:
+        with _opened(draft, WRITE) as file, file:
             file.execute("INSERT INTO meta VALUES ('digest', ?)", (_digest(file),))
             held = _summary(file)
         draft.replace(path)
@@ -64,31 +66,31 @@ def restore(path: Path, target: Database, on_rows: OnRows) -> dict[str, int]:
 
 
 @contextmanager
-def _current(path: Path) -> Iterator[sqlite3.Connection]:
+def _current(path: Path) -> Iterator[Connection]:
     """A backup that is whole, in today's format. An older one is upgraded in a temporary copy."""
-    with _opened(path, "ro") as file:
+    with _opened(path, READ) as file:
         if _verify(file, path) == FORMAT:
             yield file
             return
     with tempfile.TemporaryDirectory(prefix="barcast-") as folder:
         open_database(copy := shutil.copyfile(path, Path(folder, "backup"))).close()
-        with _opened(copy, "ro") as file:
+        with _opened(copy, READ) as file:
             yield file
 
 
 @contextmanager
-def _opened(path: Path, mode: str) -> Iterator[sqlite3.Connection]:
+def _opened(path: Path, mode: int) -> Iterator[Session]:
     try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode={mode}", uri=True)) as file:
+        with closing(Session(path, mode)) as file:
             yield file
-    except sqlite3.DatabaseError as error:
+    except apsw.Error as error:
         trouble = (
-            f"{path} is not a barcast backup, or is damaged" if mode == "ro" else "The backup could not be written"
+            f"{path} is not a barcast backup, or is damaged" if mode == READ else "The backup could not be written"
         )
         raise BarcastError("bad_backup", f"{trouble}: {error}.") from error
 
 
-def _tables(file: sqlite3.Connection) -> list[str]:
+def _tables(file: Connection) -> list[str]:
     """In the order of their making, which puts each after those that it refers to."""
     found = file.execute("SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY rowid").fetchall()
     return [name for (name,) in found if name.isidentifier() and name not in ("meta", "sqlite_sequence")]
@@ -120,7 +122,7 @@ def _rows(connection: Connection, table: str, *, paged: bool = False) -> Iterato
             yield rows
 
 
-def _digest(file: sqlite3.Connection) -> str:
+def _digest(file: Connection) -> str:
     digest = hashlib.sha256()
     for table in _tables(file):
         for rows in _rows(file, table):
@@ -128,7 +130,7 @@ def _digest(file: sqlite3.Connection) -> str:
     return digest.hexdigest()
 
 
-def _verify(file: sqlite3.Connection, path: Path) -> int:
+def _verify(file: Connection, path: Path) -> int:
     """Gives its format."""
     meta = dict(file.execute("SELECT name, value FROM meta").fetchall())
     if "digest" not in meta:

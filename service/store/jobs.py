@@ -115,7 +115,7 @@ class JobQueue:
     def renew(self, job: Row, progress: str | None) -> None:
         with self.database.write() as connection:
             values = self._now(connection) + LEASE, progress, job.id, job.attempt
-            if not connection.execute(f"UPDATE jobs SET lease = ?, progress = ? WHERE {_HELD}", values).rowcount:
+            if not connection.update(f"UPDATE jobs SET lease = ?, progress = ? WHERE {_HELD}", values):
                 raise Lost
 
     def release(self, job: Row) -> None:
@@ -197,5 +197,5 @@ def _add(connection: Connection, request: str, base: str, cause: Cause) -> Row:
 
 def _finish(connection: Connection, job: Row, status: Status, result: str) -> None:
     update = f"UPDATE jobs SET status = ?, finished = ?, result = ? WHERE {_HELD}"
-    if not connection.execute(update, (status, time.time(), result, job.id, job.attempt)).rowcount:
+    if not connection.update(update, (status, time.time(), result, job.id, job.attempt)):
         raise Lost

@@ -5,7 +5,7 @@ from typing import Any
 
 import psycopg
 
-from barcast.service.store.database import Connection, Cursor, Database
+from barcast.service.store.database import Connection, Database
 
 CHANNEL = "barcast"
 SCHEMA_LOCK = int.from_bytes(b"barcast")
@@ -23,13 +23,16 @@ class Session:
         for name, value in SESSION.items():
             self.raw.execute("SELECT set_config(%s, %s, false)", (name, value))
 
-    def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Cursor:
+    def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> psycopg.Cursor:
         return self.raw.execute(sql.replace("?", "%s"), parameters or None, binary=bool(parameters))
 
-    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> Cursor:
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> psycopg.Cursor:
         cursor = self.raw.cursor()
         cursor.executemany(sql.replace("?", "%s"), rows)
         return cursor
+
+    def update(self, sql: str, *rows: Sequence[Any]) -> int:
+        return (self.execute(sql, *rows) if len(rows) == 1 else self.executemany(sql, rows)).rowcount
 
     def close(self) -> None:
         self.raw.close()

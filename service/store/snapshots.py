@@ -102,7 +102,7 @@ def activate(connection: Connection, id: str, *, incumbent: str | None = None) -
 def start_with(connection: Connection, id: str) -> None:
     """Activates the snapshot, unless a server has started with it before."""
     take_turn(connection)
-    if connection.execute("UPDATE snapshots SET started_with = 1 WHERE id = ? AND started_with = 0", (id,)).rowcount:
+    if connection.update("UPDATE snapshots SET started_with = 1 WHERE id = ? AND started_with = 0", (id,)):
         activate(connection, id)
 
 
@@ -224,7 +224,7 @@ class Snapshots:
                 return False
             connection.execute("UPDATE files SET created = 0 WHERE id = ?", (file,))
             some = "SELECT start FROM parts WHERE file = ? LIMIT 4"
-            if connection.execute(f"DELETE FROM parts WHERE file = ? AND start IN ({some})", (file, file)).rowcount:
+            if connection.update(f"DELETE FROM parts WHERE file = ? AND start IN ({some})", (file, file)):
                 return True
             connection.execute("DELETE FROM files WHERE id = ?", (file,))
             return False
@@ -253,7 +253,7 @@ def _is_named(connection: Connection, file: int) -> bool:
 def stamp(connection: Connection, id: str) -> None:
     """Notes that it has served, which keeps it from being pruned."""
     update = "UPDATE snapshots SET last_activated = ? WHERE id = ? AND file IS NOT NULL"
-    if not connection.execute(update, (time.time(), id)).rowcount:
+    if not connection.update(update, (time.time(), id)):
         raise unknown(id)
 
 

@@ -1,16 +1,21 @@
-"""One machine's database."""
+"""One machine's database.
+
+It goes through APSW, since Python's sqlite3 lets go of the GIL for every value that it reads. In a thread, each of
+those interrupts live bars.
+"""
 
 import logging
 import os
-import sqlite3
 import threading
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
-from barcast.model.errors import BarcastError
+import apsw
+
 from barcast.service.store.database import Connection, Database
 
-OLDEST_VERSION = (3, 35)  # it brought RETURNING
 RESTART_PAGES = 1000
 CACHE_KIB = 6144  # holds the pages that one stream's log is spread over, for its neighbours to use
 log = logging.getLogger(__name__)
@@ -30,22 +35,27 @@ class FairLock:
         self._lock.release()
 
 
+class Session(apsw.Connection):
+    def __init__(self, path: Path, flags: int = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE) -> None:
+        super().__init__(str(path), flags)
+        self.set_busy_timeout(10_000)
+
+    def update(self, sql: str, *rows: Sequence[Any]) -> int:
+        before = self.total_changes()
+        self.executemany(sql, rows)
+        return self.total_changes() - before
+
+
 class Sqlite(Database):
     shared = False
     skip_locked = ""
     joined = "CAST(group_concat({}, '') AS BLOB)"  # it keeps a subquery's order
     _begin_read = "BEGIN"
     _begin_write = "BEGIN IMMEDIATE"
-    _failure = sqlite3.DatabaseError
+    _failure = apsw.Error
 
     def __init__(self, path: Path) -> None:
         super().__init__()
-        if sqlite3.sqlite_version_info < OLDEST_VERSION:
-            raise BarcastError(
-                "old_sqlite",
-                f"This Python has SQLite {sqlite3.sqlite_version}, and barcast needs 3.35 or later: "
-                "use a newer Python build, or the container.",
-            )
         self._file: os.stat_result | None = None
         identity = "INTEGER PRIMARY KEY AUTOINCREMENT"
         self.dialect = {"id": identity, "bytes": "BLOB", "clustered": "WITHOUT ROWID", "only_postgres": "--"}
@@ -78,7 +88,7 @@ class Sqlite(Database):
         return self._writing
 
     def _connect(self) -> Connection:
-        connection = sqlite3.connect(self._path, timeout=10, isolation_level=None, check_same_thread=False)
+        connection = Session(self._path)
         for setting in (
             "journal_mode = WAL",
             "synchronous = FULL",
@@ -89,6 +99,6 @@ class Sqlite(Database):
             "wal_autocheckpoint = 0",
             f"journal_size_limit = {32 << 20}",
         ):
-            connection.execute(f"PRAGMA {setting}")
+            connection.execute(f"PRAGMA {setting}").fetchall()
         self._file = self._file or self._path.stat()
         return connection

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from operator import attrgetter
 
 import msgspec
@@ -17,7 +16,7 @@ from barcast.service.store.database import Connection, Database
 from barcast.service.store.records import NO_FORECASTS, LayoutIds, fold_forecasts
 from barcast.service.store.streams import BEGINNING, CHUNK, DEFAULTS, Entry, Name, Stored, is_sound, settings_text
 
-BLOBS_A_COMMIT, ROWS_A_COMMIT, ROWS_A_STATEMENT = 4, 400, 128
+BLOBS_A_COMMIT, ROWS_A_COMMIT = 4, 400
 APPEND_ATTEMPTS = 8  # each leaves out the streams that another node has changed meanwhile
 ABANDONED_AFTER = 3600  # seconds for which a blob may wait to be published
 
@@ -124,8 +123,7 @@ class Writes:
     ) -> dict[Name, int | Exception]:
         outcomes: dict[Name, int | Exception] = {}
         now, room = time.time(), None
-        updates, settings = [], []
-        logged: list[object] = []
+        updates, logged, settings = [], [], []
         for each in appends:
             if not (stream := each.id):
                 room = self._room(connection) if room is None else room - 1
@@ -135,25 +133,24 @@ class Writes:
                 except (Conflict, BarcastError) as refusal:
                     outcomes[each.name] = refusal
                     continue
-            # sqlite3 binds numbers and bytearrays at once, but looks for an adapter for bytes, bools and None.
             if each.bars or each.settings:
                 becomes, version = each.becomes, each.version
-                bars, issued = bytearray(each.bars), bytearray(each.issued)
                 updates.append((becomes, each.total, each.newest, int(each.unfinished), now, stream, version))
-                logged += becomes, stream, version, bars, issued, ids[each.bar_layout], ids[each.forecast_layout]
+                bar_layout, forecast_layout = ids[each.bar_layout], ids[each.forecast_layout]
+                logged.append((becomes, stream, version, each.bars, each.issued, bar_layout, forecast_layout))
             elif _is_stale(connection, each):
                 outcomes[each.name] = Conflict()
             if each.settings:
                 settings.append((settings_text(each.settings), stream))
         if updates:
-            updated = connection.executemany(
+            updated = connection.update(
                 """UPDATE streams SET version = ?, bars = ?, newest = ?, unfinished = ?, touched = ?
                    WHERE id = ? AND version = ?""",
-                updates,
+                *updates,
             )
-            if updated.rowcount != len(updates):
+            if updated != len(updates):
                 raise Conflict
-            _insert_log(connection, logged)
+            connection.executemany("INSERT INTO log VALUES (?, ?, ?, ?, ?, ?, ?)", logged)
             if settings:
                 connection.executemany("UPDATE streams SET settings = ? WHERE id = ?", settings)
             self.database.notify(connection, "streams")
@@ -219,7 +216,7 @@ class Writes:
         entry, bars, earlier = rewrite.stored.entry, rewrite.bars, rewrite.earlier
         stream = entry.id or _create(connection, entry.name)
         claim = "UPDATE streams SET generation = generation + 1, folded = ? WHERE id = ? AND generation = ?"
-        if not connection.execute(claim, (entry.version, stream, entry.generation)).rowcount:
+        if not connection.update(claim, (entry.version, stream, entry.generation)):
             raise Conflict
         if rewrite.changes:
             newest = int(bars["time"][-1]) if len(bars) else None
@@ -230,12 +227,12 @@ class Writes:
                 time.time(),
                 settings_text(rewrite.settings),
             )
-            updated = connection.execute(
+            updated = connection.update(
                 """UPDATE streams SET version = version + 1, bars = ?, newest = ?, unfinished = ?, touched = ?,
                    settings = ? WHERE id = ? AND version = ?""",
                 (*values, stream, entry.version),
             )
-            if not updated.rowcount:
+            if not updated:
                 raise Conflict
             self.database.notify(connection, "streams")
         retired += _drop_chunks(connection, stream, "earlier >= ?", 0 if rewrite.resets_origin else earlier)
@@ -277,12 +274,12 @@ class Writes:
                        FROM (SELECT version FROM log WHERE version > ? ORDER BY version LIMIT ?) AS next_rows""",
                     (after, ROWS_A_COMMIT),
                 ).fetchone()
-                deleted = connection.execute(
+                deleted = connection.update(
                     """DELETE FROM log WHERE version > ? AND version <= ?
                        AND version <= COALESCE((SELECT folded FROM streams WHERE id = stream), version)""",
                     (after, through),
                 )
-                after, left = through or last, left + max(0, rows - deleted.rowcount)
+                after, left = through or last, left + max(0, rows - deleted)
         return left
 
     def sweep(self) -> None:
@@ -303,19 +300,6 @@ class Writes:
                     _drop_blobs(connection, blobs[start : start + 4 * BLOBS_A_COMMIT])
         except BarcastError:
             return
-
-
-def _insert_log(connection: Connection, values: list[object]) -> None:
-    """Many rows a statement, which is quicker, but in few sizes, so that the statements stay prepared."""
-    first = 0
-    while rows := min((len(values) - first) // 7, ROWS_A_STATEMENT):
-        rows = 1 << rows.bit_length() - 1
-        connection.execute(_into_log(rows), values[first : (first := first + 7 * rows)])
-
-
-@cache
-def _into_log(rows: int) -> str:
-    return "INSERT INTO log VALUES " + ", ".join(["(?, ?, ?, ?, ?, ?, ?)"] * rows)
 
 
 def _create(connection: Connection, name: Name) -> int:

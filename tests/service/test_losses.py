@@ -2,7 +2,6 @@
 
 import math
 import shutil
-import sqlite3
 
 import pytest
 
@@ -14,7 +13,6 @@ from barcast.model.snapshots.snapshot import bundled
 from barcast.service.models import evidence
 from barcast.service.models.capture import check_capture_size
 from barcast.service.models.library import Library
-from barcast.service.store.database import open_database
 from barcast.service.store.streams import BEGINNING, DEFAULTS, END, Streams
 from barcast.service.store.writes import Rewrite, Writes
 from tests.server import wait_for
@@ -76,9 +74,3 @@ def test_only_forecasts_whose_bars_are_still_stored_are_charted(server, hours, s
     matching = ok(server.http.get(f"{path(symbol)}/forecasts?matching=true&to={bars['time'][-2]}"))["forecasts"]
     assert [each["close"] for each in matching] == bars["close"][: max(left - 1, 0)].tolist()
     assert len(ok(server.http.get(f"{path(symbol)}/forecasts"))["forecasts"]) >= len(bars)
-
-
-def test_an_old_sqlite_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
-    with pytest.raises(BarcastError, match=r"needs 3\.35"):
-        open_database(tmp_path / "db")

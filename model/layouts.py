@@ -14,7 +14,7 @@ Records: TypeAlias = NDArray[np.void]
 
 # Not every device has doubles, so a kernel gets a float64's bits.
 _C_TYPES = {"<f4": "float", "<i4": "int", "<i8": "long", "<f8": "ulong"}
-_STRUCT_CODES = {"<f4": "f", "<i4": "i", "<i8": "q", "<f8": "d", "<u2": "H", "|i1": "b", "|u1": "B", "|S12": "12s"}
+STRUCT_CODES = {"<f4": "f", "<i4": "i", "<i8": "q", "<f8": "d", "<u2": "H", "|i1": "b", "|u1": "B", "|S12": "12s"}
 
 
 @lru_cache(maxsize=1024)
@@ -60,7 +60,7 @@ def struct_of(layout: Layout, *names: str, **parts: slice) -> struct.Struct:
     for name, part in (dict.fromkeys(names, slice(None)) | parts).items():
         kind, start = found[name]
         numbers, size = range(kind.itemsize // kind.base.itemsize)[part], kind.base.itemsize
-        text += f"{start + numbers.start * size - end}x" + _STRUCT_CODES[kind.base.str] * len(numbers)
+        text += f"{start + numbers.start * size - end}x" + STRUCT_CODES[kind.base.str] * len(numbers)
         end = start + numbers.stop * size
     return struct.Struct(text)
 

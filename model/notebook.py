@@ -160,7 +160,7 @@ class Stream:
     def __init__(self, runner: Runner, device: Device, snapshot: Snapshot, history: Series, settings: Settings) -> None:
         bars, warm = history.bars, runner.warm(snapshot, [history], settings.outputs)[0] if len(history.bars) else None
         self._stream = live.Stream(history.timeframe, settings, bars, len(bars), unfinished=False)
-        self._stream.forecasters = [live.Forecaster(snapshot, settings, warm, issued=b"")]
+        self._stream.forecasters = [live.Forecaster(snapshot, self._stream, warm, issued=b"")]
         self._stream.forecasters[0].load(Slots(device, snapshot, 1), 0, warm)
 
     def step(self, bar: Mapping[str, Any]) -> dict[str, Any]:
@@ -174,7 +174,7 @@ class Stream:
         validation.screen(bars, stream.timeframe, strict=True, stored=newest)
         posted = planner.Posted(convert(bars, stream.layout).tobytes(), bytes([merge.SAID[bar.get("closed")]]))
         opened, (move,) = int(bars["time"][0]), planner.plan([stream], [posted], now)
-        if move is None or opened < stream.recent[-1][0]:
+        if move is None or opened < stream.newest:
             raise BarcastError(
                 "bar_out_of_order",
                 f"The bar of {iso(opened)} is older than the stream's newest. Start a stream from the whole history.",

@@ -6,17 +6,17 @@ feeds a two-sided cumulative sum that leaks towards zero (Crosier's CUSUM), and 
 """
 
 import math
-from bisect import bisect
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, repeat
+from operator import le
 from statistics import NormalDist
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+from barcast.model.elementwise import NUMBERS, Operations
 from barcast.model.forecast.record import LEVELS
 
-State: TypeAlias = tuple[float, float]  # positive when the intervals are too narrow, and when outcomes run high
+State: TypeAlias = tuple[Any, Any]  # positive when the intervals are too narrow, and when outcomes run high
 
-CALM: State = 0.0, 0.0
 LEAK = 0.2  # a mean score under this is tolerated for ever
 THRESHOLD = 25.0
 # A sum jumps here when it crosses the threshold, and to zero when it falls back, so that the flag does not flicker.
@@ -34,29 +34,27 @@ _SHARES = [upper - lower for lower, upper in _BINS]
 _MIDDLES = [NormalDist().inv_cdf((lower + upper) / 2) for lower, upper in _BINS]
 _SIDE = _standardised(_MIDDLES)
 _DISTANCE = _standardised([abs(middle) for middle in _MIDDLES])
+_NEAREST = min(_DISTANCE)
 
 
-def update(state: State, quantiles: Sequence[float], realised: float) -> State:
+def update(state: State, quantiles: Sequence[Any], realised: Any, ops: Operations = NUMBERS) -> State:
     """The state once the log return that these one-bar quantiles forecast is known."""
-    width, side = state
-    if realised == 0:  # a closed or a coarsely ticked market, which does not show that the intervals are too wide
-        return max(_add(width, min(_DISTANCE)), 0.0) if width > 0 else width, side
-    which = bisect(quantiles, realised)
-    return _add(width, _DISTANCE[which]), _add(side, _SIDE[which])
+    (width, side), which, moves = state, sum(map(le, quantiles, repeat(realised))), realised != 0
+    # A closed or a coarsely ticked market does not show that the intervals are too wide, nor which way prices lean.
+    still = 1 - moves
+    wider = _add(width, moves * ops.take(_DISTANCE, which) + still * _NEAREST, ops)
+    unmoved = ops.larger(wider, 0.0) * (width > 0) + ops.smaller(width, 0.0)
+    return moves * wider + still * unmoved, moves * _add(side, ops.take(_SIDE, which), ops) + still * side
 
 
-def drifting(state: State) -> bool:
+def drifting(state: State) -> Any:
     """Whether calibration is off beyond chance."""
-    return not (-THRESHOLD < state[0] < THRESHOLD and -THRESHOLD < state[1] < THRESHOLD)
+    return (abs(state[0]) >= THRESHOLD) | (abs(state[1]) >= THRESHOLD)
 
 
-def _add(total: float, score: float) -> float:
+def _add(total: Any, score: Any, ops: Operations) -> Any:
     moved = total + score
-    if -THRESHOLD < total < THRESHOLD:
-        if moved > LEAK:
-            return moved - LEAK if moved - LEAK < THRESHOLD else CEILING
-        if moved < -LEAK:
-            return moved + LEAK if moved + LEAK > -THRESHOLD else -CEILING
-        return 0.0
-    size = abs(moved) - LEAK
-    return math.copysign(min(size, CEILING), moved) if size >= THRESHOLD else 0.0
+    size, was_calm = abs(moved) - LEAK, abs(total) < THRESHOLD
+    flagged = ops.smaller(size + was_calm * CEILING, CEILING)
+    size = was_calm * (size > 0) * (size < THRESHOLD) * size + (size >= THRESHOLD) * flagged
+    return (moved > 0) * size - (moved < 0) * size

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from barcast.model.bars.series import Bars
 from barcast.model.bars.settings import Settings
 from barcast.model.bars.validation import CLOCK_GRACE
+from barcast.model.elementwise import ARRAYS, Operations
 from barcast.model.forecast import touch
 from barcast.model.forecast.record import JUMP, QUANTILES, STALE, Forecasts, Rows
 
@@ -28,15 +29,15 @@ def template(settings: Settings, snapshot: str) -> Forecasts:
 
 
 def decision(
-    facts: tuple[Any, ...], least_cost: Any, count: Any, units: int, warmup_bars: int, larger: Any = np.fmax
+    facts: tuple[Any, ...], least_cost: Any, count: Any, units: int, warmup_bars: int, ops: Operations = ARRAYS
 ) -> tuple[Any, Any, Any, Any]:
     """A forecast's `cost_bps`, `position`, `warmup_left` and `side`, for one bar or for arrays of them.
 
     `facts` are the bar's close and spread, and its row's traded edge, marks and price step. `count` says how many bars
-    its stream has had, this one included. `larger` must pass over a second number that is NaN, as `max` does.
+    its stream has had, this one included.
     """
     close, spread, edge, marks, price_step = facts
-    cost = larger(larger(least_cost, 1e4 * price_step), 1e4 * (spread / close))
+    cost = ops.larger(ops.larger(least_cost, 1e4 * price_step), 1e4 * (spread / close))
     is_young = count < warmup_bars
     may_trade = is_young + (marks & JUMP) == 0
     return cost, count % units, is_young * (warmup_bars - count), may_trade * (1 * (edge > cost) - (edge < -cost))
@@ -106,14 +107,14 @@ def exposures(forecasts: Forecasts) -> Reals:
 
 
 def order(
-    side: Any, close: Any, interval: tuple[Any, Any], volatility: Any, limits: tuple[Any, Any], *clip: Any
+    side: Any, close: Any, interval: tuple[Any, Any], volatility: Any, limits: tuple[Any, Any], ops: Operations
 ) -> tuple[Any, Any, Any]:
     """The `stop_loss`, `take_profit` and `size` of a position that opens, for one forecast or for arrays of them.
 
     The stop and the target are the ends of the 90% `interval`, kept on their own sides of the close. `limits` are the
-    share of capital to lose at the stop, and the largest size. `clip` is `min` and `max`, or NumPy's.
+    share of capital to lose at the stop, and the largest size.
     """
-    (smaller, larger), (risk, leverage) = clip, limits
+    smaller, larger, (risk, leverage) = ops.smaller, ops.larger, limits
     down, up = smaller(larger(-interval[0], volatility / 2), 1), smaller(larger(interval[1], volatility / 2), 1)
     stop, target = (side > 0) * down + (side < 0) * up, (side > 0) * up + (side < 0) * down
     return close * np.exp(-side * stop), close * np.exp(side * target), np.float32(smaller(risk / stop, leverage))
@@ -131,5 +132,5 @@ def orders(forecasts: Forecasts) -> dict[str, Reals]:
         own = forecasts[at]
         returns, limits = traded(own, "returns"), (own["risk_per_trade"], own["max_leverage"])
         interval, volatility = (returns[:, BELOW], returns[:, ABOVE]), traded(own, "volatility")
-        made[:, at] = order(own["side"], own["close"], interval, volatility, limits, np.minimum, np.maximum)
+        made[:, at] = order(own["side"], own["close"], interval, volatility, limits, ARRAYS)
     return dict(zip(("stop_loss", "take_profit", "size"), made, strict=True))

@@ -32,6 +32,7 @@ class Move(msgspec.Struct, gc=False):
     added: int
     revised: int
     unfinished: bool  # how they leave the stream
+    newest: int  # and its newest time
 
 
 class _Outcomes(dict[tuple[int, int, int, int, bool, bool], tuple[int, bool, float]]):
@@ -56,12 +57,12 @@ def plan(streams: Sequence[Stream], posts: Sequence[Posted | None], now: float) 
     """
     outcomes = _Outcomes()
     outcomes.now = now
-    return [_move(stream, post, outcomes) if post else None for stream, post in zip(streams, posts, strict=True)]
+    return [_move(stream, post, outcomes) if post else None for stream, post in zip(streams, posts)]
 
 
 def _move(stream: Stream, post: Posted, outcomes: _Outcomes) -> Move | None:
     bars, said, size = bytes(post.bars), post.closed, stream.layout.itemsize
-    timeframe, before = stream.timeframe, stream.recent[2][0]
+    timeframe, before = stream.timeframe, stream.newest
     if len(bars) > size:
         earlier = bisect_left(memoryview(bars).cast("q")[:: size // 8], before) * size
         if earlier and not stream.has(bars[:earlier]):
@@ -77,7 +78,7 @@ def _move(stream: Stream, post: Posted, outcomes: _Outcomes) -> Move | None:
             if added or revised or repeats:
                 return None
             if time < before:
-                return Move(b"", 0, 0, unfinished) if stream.has(bars) else None
+                return Move(b"", 0, 0, unfinished, before) if stream.has(bars) else None
             if isnan(bar[-1]) and not isnan(PACKED_BAR.unpack_from(stream.bar())[-1]):
                 return None  # it has to keep the stored spread
             differs = bars[:size] != stream.bar()
@@ -93,7 +94,7 @@ def _move(stream: Stream, post: Posted, outcomes: _Outcomes) -> Move | None:
         else:
             return None
         before, at = time, at + 1
-    return Move(bars[size:] if repeats else bars, added, revised, unfinished)
+    return Move(bars[size:] if repeats else bars, added, revised, unfinished, before)
 
 
 @cache

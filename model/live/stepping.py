@@ -1,27 +1,27 @@
 """Moving many streams on by their new bars, and building the forecasts that follow."""
 
 import logging
-import math
 import struct
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import cache
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+from typing import TypeAlias
 
 import numpy as np
 
 from barcast.model.bars.series import BAR
 from barcast.model.features.inputs import packed_values
-from barcast.model.forecast import drift
-from barcast.model.forecast.record import DRIFT, IN_SAMPLE, LAYOUTS, LEVELS, Outputs, Rows
+from barcast.model.forecast.record import Outputs, Rows
 from barcast.model.forecast.slots import Slots
-from barcast.model.layouts import struct_of
+from barcast.model.live import building
 from barcast.model.live.planner import Move
 from barcast.model.live.stream import Forecaster, Stream
+from barcast.model.snapshots.seen import Seen
 
 Launch: TypeAlias = list[tuple[Stream, Forecaster, bytes]]  # each with its bar
 log = logging.getLogger(__name__)
 _pack_step = struct.Struct(f"<4i{BAR.itemsize}s").pack
+_newest, _before = (attrgetter(f"state{end}", "terms", f"row{end}", "issued") for end in ("", "_before"))
 
 
 def advance(streams: Sequence[Stream], moves: Sequence[Move], now: float) -> list[bool]:
@@ -29,7 +29,7 @@ def advance(streams: Sequence[Stream], moves: Sequence[Move], now: float) -> lis
     # A move issues if its last bar is closed, or if it closes the one before that.
     issues = [
         move.added + stream.unfinished > 1 if move.unfinished else bool(move.bars)
-        for stream, move in zip(streams, moves, strict=True)
+        for stream, move in zip(streams, moves)
     ]
     step(streams, moves)
     forecast(streams, issues, now)
@@ -38,26 +38,28 @@ def advance(streams: Sequence[Stream], moves: Sequence[Move], now: float) -> lis
 
 def step(streams: Sequence[Stream], moves: Sequence[Move]) -> None:
     """Runs every stream's first new bar in one launch, then every second one, and so on."""
-    moving, turn = [(stream, move) for stream, move in zip(streams, moves, strict=True) if move.bars], 0
+    moving: Iterable[tuple[Stream, Move]] = zip(streams, moves)
+    turn = 0
     while moving:
-        launches: defaultdict[tuple[Slots, Outputs], Launch] = defaultdict(list)
+        lanes: defaultdict[tuple[Slots, Outputs], Launch] = defaultdict(list)
         later = []
         for stream, move in moving:
-            bar, stream.unfinished = move.bars, move.unfinished
+            if not (bar := move.bars):
+                continue
+            stream.unfinished, stream.newest, adds = move.unfinished, move.newest, turn >= move.revised
             if (steps := move.added + move.revised) > 1:
                 size = len(bar) // steps
                 bar = bar[turn * size : (turn + 1) * size]
                 if turn + 1 < steps:
                     later.append((stream, move))
-            stream.take(bar, turn >= move.revised)
+            stream.take(bar, adds)
             for each in stream.forecasters:
-                launches[each.slots, each.outputs].append((stream, each, bar))
-        for (slots, outputs), taking in launches.items():
+                if adds:
+                    each.state_before, each.row_before = each.state, each.row
+                lanes[each.slots, each.outputs].append((stream, each, bar))
+        for (slots, outputs), taking in lanes.items():
             try:
-                rows, start = _launch(slots, outputs, taking), 0
-                size = len(rows) // len(taking)
-                for _, each, _ in taking:
-                    each.row = rows[start : (start := start + size)]
+                _step(slots, outputs, taking)
             except Exception:
                 if any(each is stream.forecasters[0] for stream, each, _ in taking):
                     raise
@@ -67,6 +69,19 @@ def step(streams: Sequence[Stream], moves: Sequence[Move]) -> None:
         moving, turn = later, turn + 1
 
 
+def _step(slots: Slots, outputs: Outputs, taking: Launch) -> None:
+    (steps, rows), start = _launch(slots, outputs, taking), 0
+    size = len(rows) // len(steps)
+    alike: defaultdict[Seen, list[tuple[Forecaster, bytes, bytes]]] = defaultdict(list)
+    for (_, each, _), own in zip(taking, steps):
+        each.row = rows[start : (start := start + size)]
+        alike[each.seen].append((each, each.state_before, own))
+    for seen, group in alike.items():
+        forecasters, before, after = zip(*group)
+        for each, state in zip(forecasters, building.states(seen, before, after)):
+            each.state = state
+
+
 def other_rows(streams: Sequence[Stream], outputs: Outputs) -> list[Rows]:
     """The newest bars' rows for other outputs than the streams' own. A step over the same bar again changes nothing."""
     launches: dict[Slots, Launch] = {}
@@ -74,50 +89,33 @@ def other_rows(streams: Sequence[Stream], outputs: Outputs) -> list[Rows]:
         launches.setdefault(stream.forecasters[0].slots, []).append((stream, stream.forecasters[0], stream.bar()))
     found: dict[Stream, Rows] = {}
     for slots, taking in launches.items():
-        rows = np.frombuffer(_launch(slots, outputs, taking), outputs.row)
-        found.update(zip((stream for stream, _, _ in taking), rows[:, None], strict=True))
+        rows = np.frombuffer(_launch(slots, outputs, taking)[1], outputs.row)
+        found.update(zip((stream for stream, _, _ in taking), rows[:, None]))
     return [found[stream] for stream in streams]
 
 
-def _launch(slots: Slots, outputs: Outputs, taking: Launch) -> bytes:
+def _launch(slots: Slots, outputs: Outputs, taking: Launch) -> tuple[list[bytes], bytes]:
+    """The packed steps, and their rows back to back."""
     steps = [_pack_step(each.slot, stream.count, stream.timeframe, each.model, bar) for stream, each, bar in taking]
     values = None
     if taking[0][1].snapshot.inputs:  # models that share slots read as many
         values = np.array([packed_values(bar, stream.layout, each.snapshot.inputs) for stream, each, bar in taking])
-    return slots.step_packed(b"".join(steps), outputs, values)
+    return steps, slots.step_packed(b"".join(steps), outputs, values)
 
 
 def forecast(streams: Sequence[Stream], issues: Sequence[bool], now: float) -> None:
     """Brings each forecaster's `forecast` and `preview` up to date. A stream that `issues` makes the first `issued`."""
-    for stream, issuing in zip(streams, issues, strict=True):
-        (_, before, newest), count = stream.recent, stream.count
+    alike: defaultdict[tuple[struct.Struct, int, bool, bool], list[Forecaster]] = defaultdict(list)
+    for stream, issuing in zip(streams, issues):
         for each in stream.forecasters:
-            state = each.drift = _drift(stream, each.issued, issuing)
-            flags = DRIFT * drift.drifting(state)
-            bar, row, seen, each.preview = newest, each.row, each.seen, b""
-            if stream.unfinished:
-                each.preview = each.build(bar, row, count, flags | IN_SAMPLE * (seen > 0), state, now, False, False)
-                bar, row, seen = before, each.row_before, each.seen_before
-            if row:
-                flags |= IN_SAMPLE * (seen > 0)
-                each.forecast = each.build(bar, row, count - stream.unfinished, flags, state, now, issuing, True)
+            alike[each.reader, len(each.issued), issuing, stream.unfinished].append(each)
+    for (reader, _, issuing, unfinished), group in alike.items():
+        if closed := [each for each in group if (each.row_before if unfinished else each.row)]:
+            cases = map(_before if unfinished else _newest, closed)
+            for each, made in zip(closed, building.forecasts(cases, reader, now, issuing, True)):
+                each.forecast, each.preview = made, b""
                 if issuing:
-                    each.issued = each.forecast
-
-
-def _drift(stream: Stream, issued: bytes, issuing: bool) -> drift.State:
-    """The drift test's state, which moves on when a forecast is issued for the bar after the last one's."""
-    if not issued:
-        return drift.CALM
-    last, back = _issued_reader(len(issued))(issued), stream.unfinished
-    before = stream.recent[1 - back]
-    if issuing and before[0] == last[0]:
-        return drift.update(last[1:3], last[3:], math.log(stream.recent[2 - back][1]) - math.log(before[1]))
-    return last[1], last[2]
-
-
-@cache
-def _issued_reader(size: int) -> Any:
-    """Reads a packed forecast's time, its drift state, and its quantiles for the next bar."""
-    next_bar = "next_returns" if "next_returns" in (LAYOUTS[size]["row"].names or ()) else "returns"
-    return struct_of(LAYOUTS[size], "time", "drift", **{next_bar: slice(len(LEVELS))}).unpack_from
+                    each.issued = made
+        if unfinished:
+            for each, made in zip(group, building.forecasts(map(_newest, group), reader, now, False, False)):
+                each.preview = made

@@ -1,21 +1,19 @@
 """The newest end of a stream, and what each of its models has made of it: all that the next bar needs."""
 
-from collections.abc import Sequence
-
-from barcast.model.bars.series import BAR, Bars, bar_dtype, input_names
+from barcast.model.bars.series import BAR, PACKED_BAR, Bars, bar_dtype, input_names
 from barcast.model.bars.settings import Settings
-from barcast.model.forecast import drift
 from barcast.model.forecast.forecaster import Warm
+from barcast.model.forecast.record import DRIFT, FORECAST
 from barcast.model.forecast.slots import Slots
 from barcast.model.layouts import struct_of
-from barcast.model.live.building import builder
+from barcast.model.live.building import NO_STATE, NO_TIME, NONE_ISSUED, STATE, terms
 from barcast.model.snapshots.snapshot import Snapshot
 
 TAIL = 128  # bars remembered, so that an overlapping fetch stays on the live path
 LONGEST_TAIL = 1024  # for a stream whose posts repeat more
-NO_BAR = -(2**40), 0.0, 0.0
-_RECENT = ["time", "close", "spread"]
-_recent = struct_of(BAR, *_RECENT).unpack_from
+_NO_BAR = PACKED_BAR.pack(NO_TIME, *[0] * 6)
+_bar = struct_of(BAR, "time", "close", "spread").unpack_from
+_flags = struct_of(FORECAST, "flags").unpack_from
 
 
 class Stream:
@@ -24,14 +22,14 @@ class Stream:
     It `is_plain` if its bars are stamped at the open, and it has no part in derived timeframes.
     """
 
-    __slots__ = ("count", "forecasters", "is_plain", "layout", "recent", "settings", "tail", "timeframe", "unfinished")
+    __slots__ = ("count", "forecasters", "is_plain", "layout", "newest", "settings", "tail", "timeframe", "unfinished")
 
     def __init__(self, timeframe: int, settings: Settings, bars: Bars, count: int, unfinished: bool) -> None:
         self.timeframe, self.settings, self.count, self.unfinished = timeframe, settings, count, unfinished
         self.layout = bar_dtype(input_names(bars.dtype))  # the very object that posts have, as they compare by identity
         self.is_plain = settings.stamped_at == "open" and not (settings.derive or settings.derived_from)
         self.tail = bytearray(bars[-TAIL:].tobytes())
-        self.recent: Sequence[tuple[int, float, float]] = ([NO_BAR] * 3 + bars[_RECENT][-3:].tolist())[-3:]
+        self.newest = int(bars["time"][-1]) if len(bars) else NO_TIME
         self.forecasters: list[Forecaster] = []  # the one that is served, and then any shadow
 
     def bar(self, back: int = 0) -> bytes:
@@ -50,28 +48,20 @@ class Stream:
             self.tail = bytearray(bars[-min(repeats + TAIL, LONGEST_TAIL) :].tobytes())
 
     def take(self, bar: bytes, adds: bool) -> None:
-        """Adds a bar, or revises the newest. Each forecaster is then owed its `row`."""
-        tail, (oldest, before, newest), size = self.tail, self.recent, len(bar)
-        if adds:
-            self.count += 1
-            oldest, before = before, newest
-            if len(tail) >= TAIL * size:
-                del tail[:size]
-        else:
+        """Adds a bar, or revises the newest."""
+        tail, size = self.tail, len(bar)
+        if not adds:
             del tail[-size:]
+        elif len(tail) >= TAIL * size:
+            del tail[:size]
         tail += bar
-        newest = _recent(bar)
-        self.recent = oldest, before, newest
-        for each in self.forecasters:
-            if adds:
-                each.row_before, each.seen_before = each.row, each.seen
-            each.seen = each.follow(each.seen_before, before[1], newest[1])
+        self.count += adds
 
     def change(self, settings: Settings) -> None:
         """For settings that alter only the signal, or how times are read."""
         self.settings = settings
         for each in self.forecasters:
-            each.build = builder(settings, each.snapshot)
+            each.terms, each.reader = terms(settings, each.snapshot)
 
 
 class Forecaster:
@@ -82,19 +72,26 @@ class Forecaster:
     """
 
     __slots__ = (
-        *("build", "drift", "follow", "forecast", "issued", "layout", "model", "outputs", "preview"),
-        *("row", "row_before", "seen", "seen_before", "slot", "slots", "snapshot"),
+        *("forecast", "issued", "layout", "model", "outputs", "preview", "reader", "row", "row_before"),
+        *("seen", "slot", "slots", "snapshot", "state", "state_before", "terms"),
     )
     slots: Slots
 
-    def __init__(self, snapshot: Snapshot, settings: Settings, warm: Warm | None, issued: bytes) -> None:
-        self.snapshot, self.issued, self.build = snapshot, issued, builder(settings, snapshot)
-        self.row_before, self.row = [b"", b"", *(row.tobytes() for row in (warm.rows if warm else ()))][-2:]
-        self.seen_before, self.seen = [0, 0, *(warm.seen if warm else ())][-2:]
-        self.follow = snapshot.seen.follow
-        self.outputs, self.layout = settings.outputs, settings.outputs.forecast
-        self.forecast = self.preview = b""
-        self.slot, self.model, self.drift = -1, 0, drift.CALM
+    def __init__(self, snapshot: Snapshot, stream: Stream, warm: Warm | None, issued: bytes) -> None:
+        self.snapshot, self.seen, self.issued = snapshot, snapshot.seen, issued or NONE_ISSUED
+        self.terms, self.reader = terms(stream.settings, snapshot)
+        self.outputs, self.layout = stream.settings.outputs, stream.settings.outputs.forecast
+        self.state = self.state_before = NO_STATE
+        self.row = self.row_before = self.forecast = self.preview = b""
+        for at, (row, left) in enumerate(zip(warm.rows, warm.seen, strict=True), -len(warm.rows)) if warm else ():
+            bar, before = _bar(stream.bar(~at)), _bar(stream.bar(-at) or _NO_BAR)[:2]
+            self.state_before, self.state = self.state, STATE.pack(stream.count + 1 + at, *bar, left, *before)
+            self.row_before, self.row = self.row, row.tobytes()
+        self.slot, self.model = -1, 0
+
+    @property
+    def is_drifting(self) -> bool:
+        return bool(self.forecast and _flags(self.forecast)[0] & DRIFT)
 
     def load(self, slots: Slots, slot: int, warm: Warm | None, model: int = 0) -> None:
         """Takes a place on the device."""

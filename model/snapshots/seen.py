@@ -7,12 +7,13 @@ ignores names, dates and the scale of prices, and holds no price. Of a trained r
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from barcast.model.bars.series import Bars
+from barcast.model.elementwise import NUMBERS, Operations
 from barcast.model.segments import Segments
 
 Integers: TypeAlias = NDArray[np.int64]
@@ -30,7 +31,7 @@ _BITS = (1 << WINDOW) - 1
 _SIEVED = WINDOW - 19
 _PRECISION = 2.0**30  # coarse enough to absorb the rounding of a rescaled price
 _LARGEST_RATIO = 4.0
-_MIXER = 0x9E3779B97F4A7C15
+_MIXER = 0x9E3779B97F4A7C15 - 2**64  # only the low 64 bits of a product count
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,19 +91,18 @@ class Seen:
         vouched = np.maximum(np.maximum.accumulate(ends) - places, 0)
         return np.asarray((vouched << WINDOW) - np.cumsum(fingerprint))
 
-    def follow(self, left: int, previous: float, close: float) -> int:
-        """`left` for one live bar, given the previous bar's, and both closes. With no previous bar, its close is 0."""
-        if not previous or not len(self.anchors):
+    def follow(self, left: Any, previous: Any, close: Any, ops: Operations = NUMBERS) -> Any:
+        """`left` for a live bar, given the previous bar's, and both closes. With no previous bar, its close is 0."""
+        if not len(self.anchors):
             return 0
-        key = -left & _BITS
-        vouched = ((left + key) >> WINDOW) - 1 if left > 0 else 0
-        if close != previous:
-            ratio = close / previous
-            change = int((ratio if ratio < _LARGEST_RATIO else _LARGEST_RATIO) * _PRECISION + 0.5)
-            key = (2 * key + (change * change * _MIXER >> 16)) & _BITS
-            if self._sieve[key >> _SIEVED] and self._keys[at := self._keys.searchsorted(key)] == key:
-                vouched = max(vouched, int(self.anchors["after"][at]))
-        return (vouched << WINDOW) - key
+        key, moved = -left & _BITS, close != previous
+        vouched = (left > 0) * (((left + key) >> WINDOW) - 1)
+        change = ops.whole(ops.smaller(close / (previous + (previous == 0)), _LARGEST_RATIO) * _PRECISION + 0.5)
+        key = (key + moved * (key + (change * change * _MIXER >> 16))) & _BITS
+        if ops.any(self._sieve[key >> _SIEVED]):
+            at = self._keys.searchsorted(key)
+            vouched = ops.larger(vouched, ops.whole(moved * (self._keys[at] == key) * self._afters[at]))
+        return (previous != 0) * ((vouched << WINDOW) - key)
 
     def is_valid(self) -> bool:
         """Whether anchors read from a file are such as `adding` makes."""
@@ -111,20 +111,24 @@ class Seen:
         return bool(in_range.all() and (keys[1:] > keys[:-1]).all())
 
     @cached_property
-    def _sieve(self) -> bytes:
+    def _sieve(self) -> NDArray[np.bool_]:
         """Whether any anchor's key begins with each pattern of bits. It spares most live bars a search."""
-        sieve = np.zeros(1 << WINDOW - _SIEVED, np.uint8)
-        sieve[self.anchors["key"] >> _SIEVED] = 1
-        return sieve.tobytes()
+        sieve = np.zeros(1 << WINDOW - _SIEVED, np.bool_)
+        sieve[self.anchors["key"] >> _SIEVED] = True
+        return sieve
 
     @cached_property
     def _keys(self) -> Integers:
         """The anchors' keys, and one past them all."""
         return np.append(self.anchors["key"], _BITS + 1)
 
+    @cached_property
+    def _afters(self) -> Integers:
+        return np.append(self.anchors["after"], 0).astype(np.int64)
+
     def _matches(self, moves: Integers, keys: Integers) -> tuple[Integers, NDArray[np.void]]:
         """The bars whose fingerprint is an anchor's, and those anchors."""
-        likely = np.frombuffer(self._sieve, np.bool_)[keys >> _SIEVED]
+        likely = self._sieve[keys >> _SIEVED]
         known, moves, keys = self._keys, moves[likely], keys[likely]
         nearest = np.searchsorted(known, keys)
         hit = known[nearest] == keys
@@ -137,8 +141,8 @@ def _fingerprints(bars: Bars) -> tuple[Integers, Integers, Integers]:
     moves = np.flatnonzero(close[1:] != close[:-1]) + 1
     with np.errstate(over="ignore", under="ignore"):
         ratios = np.minimum(close[moves] / close[moves - 1], _LARGEST_RATIO)
-    changes = (ratios * _PRECISION + 0.5).astype(np.uint64)
-    digests = (changes * changes * np.uint64(_MIXER) >> np.uint64(16)).astype(np.int64)
+    changes = (ratios * _PRECISION + 0.5).astype(np.int64)
+    digests = changes * changes * _MIXER >> 16 & _BITS
     keys, span = digests.copy(), 1
     while span < WINDOW:
         keys[span:] += keys[:-span] << span

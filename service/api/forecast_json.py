@@ -19,6 +19,7 @@ from msgspec import UNSET, Raw, UnsetType
 from numpy.typing import NDArray
 
 from barcast.model.bars.series import iso, timeframe_name
+from barcast.model.elementwise import NUMBERS
 from barcast.model.forecast import signal
 from barcast.model.forecast.record import LAYOUTS, LEVELS, QUANTILES, Forecasts, flag_names, outputs_in, runs, unpack
 from barcast.model.forecast.signal import ACTIONS
@@ -81,7 +82,7 @@ def of_stream(name: Name, forecasts: Forecasts, *, issued: bool = False) -> Iter
         for first in range(0, len(run), AT_ONCE):
             block = np.ascontiguousarray(convert(run[first : first + AT_ONCE], outputs.forecast))
             made = _objects(repeat(name), packed(block))
-            for each, time in zip(made, block["issued_at"].tolist() if issued else (), strict=False):
+            for each, time in zip(made, block["issued_at"].tolist() if issued else ()):
                 each.issued_at = iso(time)
             yield joint + encode(made)[1:-1]
             joint = b","
@@ -90,14 +91,13 @@ def of_stream(name: Name, forecasts: Forecasts, *, issued: bool = False) -> Iter
 
 def _objects(names: Iterable[Name], records: list[bytes]) -> list[Forecast]:
     """For packed forecasts of one layout."""
-    read, horizons_of, places, count, has_ranges = _reader(len(records[0]))
-    numbers = _print(np.frombuffer(b"".join(records), np.float32).reshape(len(records), -1).take(places, 1))
-    each_horizons = [*map(horizons_of, records)]
-    keys: list[bytes] = reduce(iadd, map(_keys, repeat(len(records[0])), each_horizons), [])
-    texts = ((numbers + b",").replace(b",", b"%b") % tuple(keys)).split(b"\n")
+    read, horizons_of, places, count, has_ranges = _reader(size := len(records[0]))
+    numbers = _print(np.frombuffer(b"".join(records), np.float32).take(places[: len(records)]))
+    each_horizons = (*map(horizons_of, records),)
+    texts = ((numbers + b",").replace(b",", b"%b") % _all_keys(size, each_horizons)).split(b"\n")
     made: list[Forecast] = []
     touches, at = None, 0
-    for (symbol, timeframe), fields, horizons in zip(names, map(read, records), each_horizons, strict=False):
+    for (symbol, timeframe), fields, horizons in zip(names, map(read, records), each_horizons):
         time, close, cost, snapshot, position, warmup_left, horizon, flags, side, lifetime = fields
         timeframe_text, when, expiry, model, flagged = _shared(timeframe, time, lifetime, snapshot, flags)
         edge, at = Raw(texts[at + horizons.index(horizon)]), at + count + 1
@@ -136,7 +136,7 @@ def _add_order(trade: Signal, record: bytes, side: int, close: float, index: int
     risk, leverage, long_only, volatility, *returns = _order_reader(len(record), index)(record)
     if signal.opens(side, long_only):
         interval = returns[signal.BELOW], returns[signal.ABOVE]
-        stop, target, size = signal.order(side, close, interval, volatility, (risk, leverage), min, max)
+        stop, target, size = signal.order(side, close, interval, volatility, (risk, leverage), NUMBERS)
         trade.stop_loss, trade.take_profit = float(stop), float(target)
         trade.size = Raw(orjson.dumps(size, option=orjson.OPT_SERIALIZE_NUMPY))
 
@@ -149,20 +149,26 @@ def _order_reader(size: int, index: int) -> Any:
 
 def _touches(forecasts: Forecasts) -> list[tuple[Raw, ...]]:
     chances = signal.touches(forecasts, signal.orders(forecasts)).values()
-    return list(zip(*(map(Raw, _print(each.astype(np.float32)).split(b",")) for each in chances), strict=True))
+    return list(zip(*(map(Raw, _print(each.astype(np.float32)).split(b",")) for each in chances)))
 
 
 @cache
 def _reader(size: int) -> tuple[Any, Any, NDArray[np.intp], int, bool]:
     """For records of a size: what reads the `_FIELDS` and the horizons, and where the edges and the outputs lie among
-    its 32-bit words. Then how many horizons it has, and whether it has ranges.
+    the 32-bit words of so many. Then how many horizons each has, and whether it has ranges.
     """
     layout = LAYOUTS[size]
     row = np.arange(size // 4, dtype=np.int32).view(layout)["row"][0]
     outputs = np.column_stack([row[output.name] for output in outputs_in(layout)])
     places = np.append(row["edge_bps"], outputs).view(np.int32).astype(np.intp)
+    places = places + np.arange(AT_ONCE)[:, None] * (size // 4)
     read, horizons_of = (struct_of(layout, *names).unpack_from for names in (_FIELDS.split(), ["horizons"]))
     return read, horizons_of, places, len(row["horizons"]), "high" in (row.dtype.names or ())
+
+
+@lru_cache(maxsize=32)
+def _all_keys(size: int, each_horizons: tuple[tuple[int, ...], ...]) -> tuple[bytes, ...]:
+    return tuple(reduce(iadd, map(_keys, repeat(size), each_horizons), list[bytes]()))
 
 
 @lru_cache(maxsize=1024)

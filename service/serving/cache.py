@@ -48,7 +48,7 @@ class CachedStream(Stream):
         size = (added + 1) * self.layout.itemsize
         same = (ahead.id, ahead.layout, ahead.committing) == (self.id, self.layout, False)
         if same and self.count and ahead.read_at <= self.version and size <= len(ahead.tail):
-            return Move(bytes(ahead.tail[-size:]), added, 1, ahead.unfinished)
+            return Move(bytes(ahead.tail[-size:]), added, 1, ahead.unfinished, ahead.newest)
         return None
 
 
@@ -81,7 +81,7 @@ def warm(runner: Runner, lineup: Lineup, streams: Sequence[Stored], now: float) 
             (stream, own_states), stored = warmed[at], streams[at]
             own_states.append(next(states) if len(stored.bars) else None)
             issued = b"" if is_shadow else stored.last_issued.tobytes()
-            stream.forecasters.append(Forecaster(snapshot, stream.settings, own_states[-1], issued))
+            stream.forecasters.append(Forecaster(snapshot, stream, own_states[-1], issued))
     stepping.forecast([stream for stream, _ in warmed], [False] * len(warmed), now)
     return warmed
 

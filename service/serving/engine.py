@@ -138,7 +138,7 @@ class Engine:
         try:
             posts, moves = batch.posts, planner.plan(streams, list(map(Post.for_planner, batch.posts, streams)), now)
             batch.posts = []
-            for post, stream, move in zip(posts, streams, moves, strict=True):
+            for post, stream, move in zip(posts, streams, moves):
                 if move is None or (not move.bars and (post.each or not stream.id)):
                     self._locks.waiting[post.name] = []
                     slow.append(post)
@@ -228,7 +228,7 @@ class Engine:
         except Exception as error:
             outcomes = [error] * len(posts)
         try:
-            for post, outcome in zip(posts, outcomes, strict=True):
+            for post, outcome in zip(posts, outcomes):
                 post.finish(self._faults.explain(outcome) if isinstance(outcome, Exception) else outcome[1])
             for outcome in outcomes:
                 if not isinstance(outcome, Exception):

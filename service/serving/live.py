@@ -27,12 +27,12 @@ class Batch:
 
     def step(self, now: float) -> list[Append]:
         """Runs the model, and gives what is to be stored."""
-        for post, stream in zip(self.posts, self.streams, strict=True):
+        for post, stream in zip(self.posts, self.streams):
             stream.committing = True
             if post.settings:
                 stream.change(post.settings)
         issues = stepping.advance(self.streams, self.moves, now)
-        for post, stream, move, issuing in zip(self.posts, self.streams, self.moves, issues, strict=True):
+        for post, stream, move, issuing in zip(self.posts, self.streams, self.moves, issues):
             self._appends.append(
                 Append(
                     stream.id,
@@ -41,7 +41,7 @@ class Batch:
                     move.bars,
                     stream.issued() if issuing else b"",
                     stream.count,
-                    stream.recent[2][0] if stream.tail else None,
+                    stream.newest if stream.tail else None,
                     stream.unfinished,
                     post.settings,
                     next_version(stream.version, now),
@@ -54,9 +54,7 @@ class Batch:
     def reply(self, outcomes: Sequence[int | Exception], unfolded: dict[Name, None]) -> list[Post]:
         """Finishes the posts, but for those that another node overtook: they come back, to be planned again."""
         overtaken = []
-        for post, stream, move, append, outcome in zip(
-            self.posts, self.streams, self.moves, self._appends, outcomes, strict=True
-        ):
+        for post, stream, move, append, outcome in zip(self.posts, self.streams, self.moves, self._appends, outcomes):
             changes, stream.committing = move.bars or append.settings, False
             if not isinstance(outcome, int):
                 self.cache.drop(post.name)

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from barcast.model.forecast.drift import drifting
 from barcast.model.snapshots.limits import MAX_REACH
 from barcast.model.snapshots.seen import ENOUGH_BARS
 from barcast.model.snapshots.snapshot import Snapshot
@@ -72,7 +71,7 @@ class Loader:
 
     def drifting(self) -> list[Name]:
         """The streams in this node's memory whose newest forecast is flagged `drift`."""
-        return [name for name, stream in self.cache.streams.items() if drifting(stream.forecasters[0].drift)]
+        return [name for name, stream in self.cache.streams.items() if stream.forecasters[0].is_drifting]
 
     def groups(self, names: list[T]) -> list[list[T]]:
         size = min(WARM_GROUP, max(1, self.cache.capacity // 2))  # each may have a shadow

@@ -196,7 +196,7 @@ class Post(Posted):
         is_within = set(input_names(self.layout)) <= set(input_names(stream.layout))
         times = self.in_utc(stream.settings, np.frombuffer(stream.bar(), stream.layout))["time"]
         is_whole = len(input_names(self.layout)) == len(input_names(stream.layout))
-        return is_within and (is_whole or bool((times > stream.recent[-1][0]).all()))
+        return is_within and (is_whole or bool((times > stream.newest).all()))
 
     def in_utc(self, settings: Settings, newest: Bars) -> Bars:
         bars = np.frombuffer(bytearray(self.bars), self.layout)

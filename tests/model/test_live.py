@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from barcast.kernels.device import open_device
+from barcast.model import elementwise
 from barcast.model.bars import merge
 from barcast.model.bars.series import Series, bar_dtype
 from barcast.model.bars.settings import Settings
@@ -15,7 +16,7 @@ from barcast.model.bars.simulate import simulate
 from barcast.model.bars.validation import screen
 from barcast.model.errors import BarcastError
 from barcast.model.forecast.forecaster import Runner
-from barcast.model.forecast.record import unpack
+from barcast.model.forecast.record import DRIFT, IN_SAMPLE, unpack
 from barcast.model.forecast.slots import Slots
 from barcast.model.layouts import convert
 from barcast.model.live import planner, stepping
@@ -109,7 +110,7 @@ def test_streams_stepped_together_forecast_as_a_backtest_does(device, rounds):
             runner.warm(model, [Series("", HOUR, bars)])[0] if len(bars) else None,
         )
         streams.append(Stream(HOUR, chosen, bars, len(bars), False))
-        streams[-1].forecasters = [Forecaster(model, chosen, warm, b"")]
+        streams[-1].forecasters = [Forecaster(model, streams[-1], warm, b"")]
         streams[-1].forecasters[0].load(slots, slot, warm)
     for sent in rounds:
         made = [posted_to(bars, **post) for bars, post in zip(histories, sent, strict=True)]
@@ -133,10 +134,42 @@ def test_a_shadow_that_fails_leaves_the_served_forecast_alone(device):
     model, runner, slots = device
     bars, broken = BARS[:300], Slots(open_device(), model, 1)
     stream, (warm,) = Stream(HOUR, Settings(), bars, len(bars), False), runner.warm(model, [Series("", HOUR, bars)])
-    stream.forecasters = [Forecaster(model, Settings(), warm, b"") for _ in range(2)]
+    stream.forecasters = [Forecaster(model, stream, warm, b"") for _ in range(2)]
     for forecaster, own in zip(stream.forecasters, (slots, broken), strict=True):
         forecaster.load(own, 0, warm)
     broken.close()
-    assert stepping.advance([stream], [planner.Move(BARS[300].tobytes(), 1, 0, False)], NOW) == [True]
+    assert stepping.advance([stream], [planner.Move(BARS[300].tobytes(), 1, 0, False, BARS["time"][300])], NOW) == [
+        True
+    ]
     (served,) = stream.forecasters
     assert_same(as_reply(unpack(served.issued)), offline(BARS[:301], model)[-1])
+
+
+def test_arrays_and_plain_numbers_give_the_same_bytes(device, monkeypatch):
+    """Through a trained range and out of it, with flat closes, previews, revisions, and jumps that raise `drift`."""
+    model, runner, slots = device
+    wild = BARS.copy()
+    for name in ("open", "high", "low", "close"):
+        wild[name][440:] *= 1.01 ** np.arange(len(BARS) - 440)
+        wild[name][450:453] = wild[name][449]
+
+    def run():
+        streams, made = [], []
+        for slot, horizons in enumerate([(1, 4, 16), (1, 4, 16), (4, 8), (4, 8)]):
+            bars, chosen = wild[: 400 - 9 * slot], Settings(horizons=horizons, cost_bps=0.1 * slot)
+            (warm,) = runner.warm(model, [Series("", HOUR, bars)], chosen.outputs)
+            streams.append(stream := Stream(HOUR, chosen, bars, len(bars), False))
+            stream.forecasters = [Forecaster(model, stream, warm, b"")]
+            stream.forecasters[0].load(slots, slot, warm)
+        for turn in range(160):
+            said = bytes([merge.UNFINISHED if turn % 7 == 3 else merge.CLOSED])
+            sent = [planner.Posted(wild[each.count - each.unfinished].tobytes(), said) for each in streams]
+            stepping.advance(streams, planner.plan(streams, sent, NOW), NOW)
+            made += [(each.forecasters[0].forecast, each.forecasters[0].preview) for each in streams]
+        return made
+
+    plain = run()
+    monkeypatch.setattr(elementwise, "WORTH_ARRAYS", 1)
+    assert run() == plain
+    flags = {int(unpack(forecast)["flags"][0]) & (DRIFT | IN_SAMPLE) for forecast, _ in plain}
+    assert flags >= {0, DRIFT, IN_SAMPLE} and any(preview for _, preview in plain)

@@ -50,7 +50,7 @@ def test_live_flags_equal_those_of_history_and_resume_from_a_short_tail():
     assert followed(SEEN, BARS) == left.tolist()
     assert (SEEN.left(BARS[:3000]) == left[:3000]).all()
     resumed = int(SEEN.left(BARS[2810:3000])[-1])
-    assert followed(SEEN, BARS[3000:], resumed, BARS["close"][2999]) == left[3000:].tolist()
+    assert followed(SEEN, BARS[3000:], resumed, float(BARS["close"][2999])) == left[3000:].tolist()
 
 
 def test_flat_runs_and_absurd_prices_are_followed_too():

@@ -1,0 +1,64 @@
+"""A rule is written once, as arithmetic that takes one stream's plain numbers or arrays of many streams' alike.
+
+NumPy takes as long for one call as Python does for twenty numbers, so neither suits both a lone bar and a thousand.
+"""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import starmap
+from operator import getitem, methodcaller
+from struct import Struct, calcsize
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from barcast.model.layouts import STRUCT_CODES, Layout, packed
+
+WORTH_ARRAYS = 24  # records
+_WIDE = {"f": np.float64, "i": np.int64, "u": np.int64}
+
+
+class Operations(NamedTuple):
+    """The few that numbers and arrays spell differently."""
+
+    larger: Callable[[Any, Any], Any]  # it passes over a second number that is NaN
+    smaller: Callable[[Any, Any], Any]
+    log: Callable[[Any], Any]
+    whole: Callable[[Any], Any]
+    take: Callable[[Any, Any], Any]  # a table's entry at an index
+    any: Callable[[Any], Any]
+
+
+NUMBERS = Operations(max, min, math.log, int, getitem, bool)
+ARRAYS = Operations(np.fmax, np.minimum, np.log, methodcaller("astype", np.int64), np.take, np.any)
+
+
+def apply(rule: Callable[..., Sequence[Any]], made: Struct, *sources: tuple[Struct, Sequence[bytes]]) -> list[bytes]:
+    """Packs what `rule` gives for each stream. It is given the `Operations`, and the values of each source.
+
+    A source is a `struct_of` some fields, and a record for each stream, all of one size.
+    """
+    if (count := len(sources[0][1])) < WORTH_ARRAYS:
+        return [made.pack(*rule(NUMBERS, *[form.unpack_from(own[at]) for form, own in sources])) for at in range(count)]
+    table = np.zeros(count, _flat(made.format, made.size))
+    with np.errstate(over="ignore"):  # as with plain numbers
+        for name, column in zip(table.dtype.names or (), rule(ARRAYS, *starmap(_columns, sources)), strict=True):
+            table[name] = column
+    return packed(table)
+
+
+def _columns(form: Struct, records: Sequence[bytes]) -> list[NDArray[Any]]:
+    table = np.frombuffer(b"".join(records), _flat(form.format, len(records[0])))
+    columns = (table[name] for name in table.dtype.names or ())
+    return [column.astype(_WIDE.get(column.dtype.kind, column.dtype)) for column in columns]
+
+
+@cache
+def _flat(form: str, size: int) -> Layout:
+    kinds = {code: kind for kind, code in STRUCT_CODES.items()}
+    codes = list(re.finditer("|".join(kinds), form))
+    offsets, formats = [calcsize(form[: code.start()]) for code in codes], [kinds[code[0]] for code in codes]
+    return np.dtype({"names": [*map(str, offsets)], "formats": formats, "offsets": offsets, "itemsize": size})

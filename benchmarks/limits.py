@@ -1,8 +1,8 @@
 """Every route's peak memory at its limit and with junk, under a memory cap: python -m benchmarks.limits [WORD ...]
 
 A case passes if the peak, with child processes, grows by at most 50 MB, plus 10 times the request and the reply, plus
-any allowance that docs/operations.md states. One past a limit must be refused within a second. WORDs choose cases by
-their route or name. It needs Linux, 8 GB of memory and about a quarter of an hour.
+any allowance that docs/operations.md states. One past a limit must be refused within a second of its last byte. WORDs
+choose cases by their route or name. It needs Linux, 8 GB of memory and about a quarter of an hour.
 """
 
 import resource
@@ -202,6 +202,7 @@ def cases(server: Server) -> Iterator[Case]:
     yield Case("200,000 streams too many", "POST", "/v1/bars", named(200_000, MILLION), past_limit=True)
     message = orjson.dumps({"ticks": ticks(200_000, 200_000)})
     yield Case("200,000 streams too many", "WS", "/v1/ws?timeframe=1m", lambda: message, past_limit=True)
+    yield Case("300,000 streams too many", "POST", "/v1/bars", named(300_000, MILLION), past_limit=True)
     yield Case("the most streams", "POST", "/v1/snapshots", past_limit=True)
     for route in ("streams", "streams?format=csv", "streams?sort=edge&limit=50", "model", "snapshots", "training/jobs"):
         yield Case("the most streams", "GET", f"/v1/{route}", allowance=listing * route.startswith("streams"))
@@ -213,11 +214,22 @@ def cases(server: Server) -> Iterator[Case]:
     yield Case("pooled, the most streams", "POST", "/v1/backtests", allowance=pooled + BACKTEST_MB)
 
 
-def send(server: Server, case: Case, body: bytes) -> tuple[int, int]:
-    """The status, and the reply's size. A reply that lists refusals counts as 422."""
+def send(server: Server, case: Case, body: bytes) -> tuple[int, int, float]:
+    """The status, the reply's size, and the seconds from the request's last byte to the reply's.
+
+    A reply that lists refusals counts as 422.
+    """
+    sent = time.perf_counter()
+
+    def pieces() -> Iterator[bytes]:
+        nonlocal sent
+        for at in range(0, len(body), MIB):
+            sent = time.perf_counter()
+            yield body[at : at + MIB]
+
     if case.method != "WS":
-        pieces, size = (body[at : at + MIB] for at in range(0, len(body), MIB)), {"Content-Length": str(len(body))}
-        response = server.http.request(case.method, case.route, content=pieces, headers=size, timeout=900)
+        size = {"Content-Length": str(len(body))}
+        response = server.http.request(case.method, case.route, content=pieces(), headers=size, timeout=900)
         status, reply = response.status_code, response.content
     else:
         with connect(f"ws://127.0.0.1:{server.port}{case.route}", proxy=None, max_size=None) as websocket:
@@ -226,15 +238,16 @@ def send(server: Server, case: Case, body: bytes) -> tuple[int, int]:
                 status, reply = 200, websocket.recv().encode()
             except ConnectionClosed:
                 status, reply = 413, b""
-    return 422 if status == 200 and (b'"errors":[{' in reply or b'"error":' in reply) else status, len(reply)
+    seconds, lists_refusals = time.perf_counter() - sent, b'"errors":[{' in reply or b'"error":' in reply
+    return 422 if status == 200 and lists_refusals else status, len(reply), seconds
 
 
 def measure(server: Server, case: Case) -> bool:
     body, process, children = case.body(), psutil.Process(server.process.pid), 0
     (proc := Path(f"/proc/{process.pid}")).joinpath("clear_refs").write_text("5")  # resets the peak
-    before, began = megabytes(server), time.perf_counter()
+    before = megabytes(server)
     with ThreadPoolExecutor(1) as pool:
-        sent = pool.submit(lambda: (*send(server, case, body), time.perf_counter() - began))
+        sent = pool.submit(send, server, case, body)
         while not sent.done():
             with suppress(psutil.Error):
                 children = max(children, sum(child.memory_info().rss for child in process.children()) / 1e6)

@@ -11,6 +11,7 @@ MAX_OTHER_VALUES = 20_000  # in such a body. Validation takes a kilobyte for eac
 MAX_MESSAGE = 16 * MIB  # on the WebSocket
 MAX_JSON_BARS = 1_000_000
 MAX_NAMELESS = 1000  # items of a list that name no stream
+MAX_SURPLUS = 200_000  # streams in one request that a full server has no room for
 MAX_EACH = 200_000  # forecasts in one reply to ?each=true
 RECENT_BARS = 100  # of a stream, which the feed key may correct
 MAX_ROWS = 100_000  # bars or forecasts in one read

@@ -8,8 +8,9 @@ from barcast.model.bars.series import timeframe_name
 from barcast.model.errors import BarcastError
 from barcast.model.readers.loading import timeframe_of
 from barcast.service.api import listed
-from barcast.service.api.listed import SMALL_BODY, Sent
-from barcast.service.config import MAX_NAMELESS
+from barcast.service.api.listed import SMALL_BODY
+from barcast.service.config import MAX_NAMELESS, MAX_SURPLUS
+from barcast.service.serving.engine import LARGEST_BATCH
 from barcast.service.serving.posts import Options, Post
 from barcast.service.store.streams import CHUNK, Name, stream_name
 from barcast.service.store.writes import Writes
@@ -21,7 +22,7 @@ class Batch:
 
     posts: dict[Name, Post] = field(default_factory=dict)
     places: dict[Name, list[int]] = field(default_factory=dict)
-    errors: list[tuple[int, BarcastError]] = field(default_factory=list)
+    errors: dict[int, BarcastError] = field(default_factory=dict)  # by the index of a bar
     ignored: dict[str, None] = field(default_factory=dict)  # the fields or the columns that were not read
 
 
@@ -40,7 +41,7 @@ def for_stream(body: bytes, name: Name, options: Options, *, each: bool) -> Post
     for index, sent in enumerate(listed.decode(body, ignored)):
         if refusal := add(post, sent, index):
             raise refusal
-        if not isinstance(sent, tuple) and sent.symbol:
+        if sent.symbol:
             symbols.add(sent.symbol)
             if len(symbols) > 1:
                 raise _several_symbols(sorted(symbols))
@@ -48,44 +49,65 @@ def for_stream(body: bytes, name: Name, options: Options, *, each: bool) -> Post
     return post
 
 
+class Room:
+    """Turns away the new streams of a long request that a full server has no place for, before any work on them."""
+
+    def __init__(self, writes: Writes) -> None:
+        self._writes, self._full = writes, writes.full()
+        self._admitted: set[Name] = set()
+        self._refused: dict[Name, int] = {}
+        self._free = LARGEST_BATCH  # the engine refuses so few soon enough
+
+    def admits(self, name: Name, index: int) -> bool:
+        """It may block."""
+        if name in self._admitted:
+            return True
+        if self._free > 0:
+            self._admitted.add(name)
+            self._free -= 1
+            if len(self._admitted) == LARGEST_BATCH:
+                self._admitted |= self._writes.names()
+                self._free = self._writes.max_streams - len(self._admitted)
+            return True
+        self._refused.setdefault(name, index)
+        if len(self._refused) > MAX_SURPLUS:
+            message = f"Over {MAX_SURPLUS:,} of these streams find no room, so nothing was stored. {self._full}"
+            raise BarcastError(self._full.code, message, self._full.status)
+        return False
+
+    def errors(self) -> dict[int, BarcastError]:
+        return dict.fromkeys(self._refused.values(), self._full)
+
+
 def for_streams(
     body: bytes, options: Options, symbol: str | None = None, timeframe: str | None = None, writes: Writes | None = None
 ) -> Batch:
-    """`symbol` and `timeframe` stand in where the body gives none.
-
-    Given `writes` it may block: once the body has named more streams than can be stored, it makes no post for new ones.
-    """
-    stored: set[Name] | None = None
+    """`symbol` and `timeframe` stand in where the body gives none. Given `writes`, it may block to find `Room`."""
     batch, heavy, all_closed = Batch(), len(body) > SMALL_BODY, options.closed
-    posts, places, refused, nameless = batch.posts, batch.places, set(), 0
+    posts, places, refused, nameless = batch.posts, batch.places, set[Name](), 0
+    room, add = writes and Room(writes), listed.add
     for index, sent in enumerate(listed.decode(body, batch.ignored)):
-        addressed = sent if isinstance(sent, Sent) else sent[0]
         try:
-            name = stream_name(addressed.symbol or symbol or "", addressed.timeframe or timeframe or "")
+            name = stream_name(sent.symbol or symbol or "", sent.timeframe or timeframe or "")
         except BarcastError as error:
-            batch.errors.append((index, error.with_traceback(None)))
+            batch.errors[index] = error.with_traceback(None)
             if (nameless := nameless + 1) > MAX_NAMELESS:
                 message = f"Over {MAX_NAMELESS:,} items name no stream, so nothing was stored. Item {index}: {error}"
                 raise BarcastError(error.code, message) from None
             continue
         if (post := posts.get(name)) is None:
-            if writes and len(posts) >= writes.max_streams:
-                if stored is None:
-                    stored, full = writes.names(), writes.full()
-                if name not in stored:
-                    if name not in refused:
-                        refused.add(name)
-                        batch.errors.append((index, full))
-                    continue
+            if room and not room.admits(name, index):
+                continue
             post = posts[name] = Post(bytearray(), bytearray(), name, options, all_closed, heavy)
             places[name] = [index]
         else:
             places[name].append(index)
-        if not (refused and name in refused) and (refusal := listed.add(post, sent, index)):
+        if not (refused and name in refused) and (refusal := add(post, sent, index)):
             refused.add(name)
-            batch.errors.append((index, refusal))
+            batch.errors[index] = refusal
     for name in refused:
-        posts.pop(name, None)
+        del posts[name]
+    batch.errors |= room.errors() if room else {}
     return batch
 
 
@@ -100,7 +122,7 @@ def split_file(body: bytes, options: Options, symbol: str | None, timeframe: str
             spacing = timeframe or timeframe_name(timeframe_of(table))
             name = stream_name(table.symbol or symbol or "", spacing)
         except BarcastError as error:
-            batch.errors.append((index, error))
+            batch.errors[index] = error
             continue
         file = partial(lambda at, zone: read(zone)[at], index)
         heavy = len(body) > SMALL_BODY or len(table.bars) > CHUNK

@@ -59,6 +59,10 @@ class Addressed(msgspec.Struct):
     timeframe: str | None = None
 
 
+class _Unreadable(Sent, gc=False):
+    """A bar that could not be decoded. Its `time` says why not."""
+
+
 _parse_time = lru_cache(maxsize=4096)(parse_time)  # streams share their times, and overlapping fetches repeat them
 _numbers, _pack = attrgetter(*PRICES, *OPTIONAL), PACKED_BAR.pack
 # By whether the post says that its bars are closed, and then by what the bar says.
@@ -80,8 +84,8 @@ def is_ours(body: bytes) -> bool:
     return len(body) < 4096 and _ONE_FLAT_OBJECT.fullmatch(start) is not None
 
 
-def decode(body: bytes, ignored: dict[str, None]) -> Iterable[Sent | tuple[Addressed, str]]:
-    """Each bar or, for one that cannot be read, whose it is and why not. Other fields are noted in `ignored`."""
+def decode(body: bytes, ignored: dict[str, None]) -> Iterable[Sent]:
+    """Each bar, even one that cannot be read. Other fields are noted in `ignored`."""
     if len(body) <= SMALL_BODY:
         return _decode_piece(body, ignored)
     if body.count(b"}") - body.count(b'"inputs"') > MAX_JSON_BARS:
@@ -90,7 +94,7 @@ def decode(body: bytes, ignored: dict[str, None]) -> Iterable[Sent | tuple[Addre
     return chain.from_iterable(_pieces(body, ignored))
 
 
-def _pieces(body: bytes, ignored: dict[str, None]) -> Iterator[Iterable[Sent | tuple[Addressed, str]]]:
+def _pieces(body: bytes, ignored: dict[str, None]) -> Iterator[Iterable[Sent]]:
     """A long list in pieces, so that neither the memory that it takes nor a wait for the GIL grows with it."""
     start, opening = 0, b""
     while len(body) - start > 2 * SMALL_BODY:
@@ -104,7 +108,7 @@ def _pieces(body: bytes, ignored: dict[str, None]) -> Iterator[Iterable[Sent | t
     yield _decode_piece(opening + body[start:], ignored)
 
 
-def _decode_piece(body: bytes, ignored: dict[str, None]) -> Iterable[Sent | tuple[Addressed, str]]:
+def _decode_piece(body: bytes, ignored: dict[str, None]) -> Iterable[Sent]:
     try:
         decoded = _exactly(body)
         return decoded if isinstance(decoded, list) else (decoded,)
@@ -116,7 +120,7 @@ def _decode_piece(body: bytes, ignored: dict[str, None]) -> Iterable[Sent | tupl
         raise BarcastError("invalid_json", f"The body is not a bar or a list of bars: {error}.") from None
 
 
-def _decode_one(ignored: dict[str, None], raw: msgspec.Raw) -> Sent | tuple[Addressed, str]:
+def _decode_one(ignored: dict[str, None], raw: msgspec.Raw) -> Sent:
     try:
         if len(ignored) < NAMED_COLUMNS:
             others = (name[:64] for name in _fields(raw) if name not in Sent.__struct_fields__)
@@ -127,14 +131,14 @@ def _decode_one(ignored: dict[str, None], raw: msgspec.Raw) -> Sent | tuple[Addr
             addressed = msgspec.json.decode(raw, type=Addressed)
         except (msgspec.DecodeError, ValueError):
             addressed = Addressed()
-        return addressed, str(error).replace("`$.", "`")
+        return _Unreadable(str(error).replace("`$.", "`"), symbol=addressed.symbol, timeframe=addressed.timeframe)
 
 
-def add(post: Post, sent: Sent | tuple[Addressed, str], index: int) -> InvalidBar | None:
+def add(post: Post, sent: Sent, index: int) -> InvalidBar | None:
     """Adds the bar, or notes it as skipped, or gives the refusal."""
     try:
-        if isinstance(sent, tuple):
-            raise ValueError(sent[1])
+        if type(sent) is _Unreadable:
+            raise ValueError(sent.time)
         time, local = _parse_time(sent.time)
         inputs = _packed_inputs(post, sent.inputs or {}) if sent.inputs or post.layout is not BAR else b""
     except (ValueError, BarcastError) as error:

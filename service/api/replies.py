@@ -69,15 +69,15 @@ def posted_many(batch: Batch) -> bytes:
         reply["previews"] = forecast_json.of_streams([*previews], [*previews.values()])
     if plans:
         reply["dry_run"] = plans
-    repeats = Counter(error for _, error in batch.errors)
+    repeats = Counter(batch.errors.values())
     told = {error: errors.problem(error, times) for error, times in repeats.items()}
-    reply["errors"] = [{"index": index, **told[error]} for index, error in batch.errors]
+    reply["errors"] = [{"index": index, **told[batch.errors[index]]} for index in sorted(batch.errors)]
     return forecast_json.encode(reply)
 
 
 def posted_many_csv(batch: Batch) -> Response:
     if batch.errors:
-        _, error = batch.errors[0]
+        error = batch.errors[min(batch.errors)]
         message = f"{len(batch.errors)} of the streams were refused, and the others stored. The first: {error.message}"
         raise BarcastError(error.code, message, error.status)
     receipts: dict[Name, Receipt] = {}

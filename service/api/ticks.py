@@ -16,7 +16,7 @@ from barcast.model.bars.series import BAR
 from barcast.model.bars.ticks import MICROSECONDS, quote
 from barcast.model.errors import BarcastError
 from barcast.model.readers.columns.times import FRACTION
-from barcast.service.api.bodies import Batch
+from barcast.service.api.bodies import Batch, Room
 from barcast.service.api.listed import SMALL_BODY
 from barcast.service.serving.posts import Options, Post
 from barcast.service.store.streams import Name, stream_name
@@ -66,13 +66,12 @@ def for_streams(body: bytes, options: Options, symbol: str | None, timeframe: st
         ticks = msgspec.json.decode(body, type=Message, strict=False).ticks
     except (msgspec.DecodeError, ValueError) as error:
         raise BarcastError("invalid_json", f'The message is not {{"ticks": [...]}}: {error}.') from None
-    batch = Batch()
+    batch, room = Batch(), Room(writes)
     for index, tick in enumerate(ticks):
         name = stream_name(tick.symbol or symbol or "", tick.timeframe or timeframe or "")
-        batch.places.setdefault(name, []).append(index)
-    if len(batch.places) > writes.max_streams:  # a post for each would take far more memory than the message
-        beyond, full = writes.beyond_limit(list(batch.places))
-        batch.errors = [(batch.places.pop(name)[0], full) for name in beyond]
+        if room.admits(name, index):
+            batch.places.setdefault(name, []).append(index)
+    batch.errors |= room.errors()
     for name, places in batch.places.items():
         file = partial(_from_list, [ticks[index] for index in places])
         batch.posts[name] = Post(b"", b"", name, options, file=file, ticks="listed", heavy=len(body) > SMALL_BODY)

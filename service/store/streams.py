@@ -22,7 +22,6 @@ DEFAULTS = Settings()
 Name: TypeAlias = tuple[str, int]  # a symbol, and a timeframe in seconds
 
 
-@lru_cache(maxsize=65_536)
 def stream_name(symbol: str, timeframe: str) -> Name:
     if not 0 < len(symbol) <= LONGEST_SYMBOL or not symbol.isprintable():
         raise BarcastError("invalid_symbol", f"A symbol is 1 to {LONGEST_SYMBOL} printable characters, such as EURUSD.")

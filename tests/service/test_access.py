@@ -15,7 +15,15 @@ from barcast.model.bars.simulate import simulate
 from barcast.service.api.access import Access
 from barcast.service.api.guard import Guard
 from barcast.service.app import ROUTERS
-from barcast.service.config import MAX_BODY, MAX_EACH, MAX_JSON_BARS, MAX_OTHER_BODY, MAX_OTHER_VALUES, Config
+from barcast.service.config import (
+    MAX_BODY,
+    MAX_EACH,
+    MAX_JSON_BARS,
+    MAX_OTHER_BODY,
+    MAX_OTHER_VALUES,
+    MAX_SURPLUS,
+    Config,
+)
 from tests.server import Server, wait_for
 from tests.traffic import as_csv, as_json, ok, path, post
 
@@ -173,10 +181,13 @@ def test_too_many_streams_or_requests(serve):
     reply = ok(server.http.post("/v1/bars", json=[as_json(BARS, symbol=name, timeframe="1h")[0] for name in "ABC"]))
     assert (len(reply["forecasts"]), [each["code"] for each in reply["errors"]]) == (2, ["too_many_streams"])
     first, second = as_json(BARS[:2], timeframe="1h")
-    named = [first | {"symbol": f"S{number // 2}"} for number in range(4000)] + [second | {"symbol": "B"}]
+    named = [first | {"symbol": f"S{number // 2}"} for number in range(10_000)] + [second | {"symbol": "B"}]
+    flood = [{"time": 1, "close": 1, "symbol": f"S{number}"} for number in range(MAX_SURPLUS + 5000)]
+    refused = server.http.post("/v1/bars?timeframe=1h", json=[named[-1], *flood])
+    assert (refused.status_code, refused.json()["error"]["code"]) == (409, "too_many_streams")
     reply = ok(server.http.post("/v1/bars", json=named))
     assert [(each["index"], each["code"]) for each in reply["errors"]] == [
-        (index, "too_many_streams") for index in range(0, 4000, 2)
+        (index, "too_many_streams") for index in range(0, 10_000, 2)
     ]
     assert reply["added"] == 1
     assert server.http.post(f"{path('D')}/bars", content=as_csv(BARS)).status_code == 409

@@ -110,10 +110,7 @@ async def post_many(request: Request, options: Annotated[BatchOptions, Query()])
     """Takes bars of many streams, or a file of several symbols. A bad stream does not fail the others."""
     node: Node = request.scope["state"]["node"]
     batch = await take(request.scope, await _body(request, node), options)
-    if options.format == "csv":
-        return replies.posted_many_csv(batch)
-    is_long = len(batch.posts) + len(batch.errors) > LARGEST_BATCH
-    return json_reply(await node.workers.run(replies.posted_many, batch) if is_long else replies.posted_many(batch))
+    return replies.posted_many_csv(batch) if options.format == "csv" else json_reply(await reply_to(node, batch))
 
 
 @router.post(
@@ -152,9 +149,13 @@ async def take(scope: Scope, body: bytes, options: BatchOptions) -> bodies.Batch
             if error.status >= 500:
                 raise error
             index = batch.places[name][error.index if isinstance(error, InvalidBar) else 0]
-            batch.errors.append((index, BarcastError(error.code, f"{label(name)}: {error.message}", error.status)))
-    batch.errors.sort(key=lambda each: each[0])
+            batch.errors[index] = BarcastError(error.code, f"{label(name)}: {error.message}", error.status)
     return batch
+
+
+async def reply_to(node: Node, batch: bodies.Batch) -> bytes:
+    is_long = len(batch.posts) + len(batch.errors) > LARGEST_BATCH
+    return await node.workers.run(replies.posted_many, batch) if is_long else replies.posted_many(batch)
 
 
 async def _reply(node: Node, post: Post) -> Response:

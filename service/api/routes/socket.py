@@ -9,7 +9,7 @@ import orjson
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
 from barcast.model.errors import BarcastError
-from barcast.service.api import errors, forecast_json, replies
+from barcast.service.api import errors, forecast_json
 from barcast.service.api.access import Access
 from barcast.service.api.routes import bars
 from barcast.service.node import Node
@@ -53,7 +53,7 @@ async def _answer(websocket: WebSocket, node: Node, subscriber: Subscriber) -> N
                 reply = await _subscribe(body, node, subscriber)
             else:
                 options = bars.options_of(websocket.scope, bars.BatchOptions)
-                reply = replies.posted_many(await bars.take(websocket.scope, body, options))
+                reply = await bars.reply_to(node, await bars.take(websocket.scope, body, options))
         except Exception as error:
             reply = orjson.dumps({"error": errors.problem(node.faults.explain(error))})
         await websocket.send_text(reply.decode())

@@ -21,7 +21,7 @@ from benchmarks.wire import Wire, one_by_one
 from tests.server import Server
 from tests.traffic import ok
 
-STREAMS, BARS, BATCHES = 2500, 2000, 10
+STREAMS, BARS, BATCHES = 2500, 6000, 20
 BACKTEST = {"streams": ["ISSUED/1m"]}
 
 

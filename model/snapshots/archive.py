@@ -48,8 +48,8 @@ def digest(tensors: Tensors, description: str = "") -> str:
     return total.hexdigest()
 
 
-def write(path: Path, tensors: Tensors, description: str) -> str:
-    """Replaces `path` atomically and durably. Returns the digest."""
+def write(path: Path, tensors: Tensors, description: str, *, durable: bool = True) -> str:
+    """Replaces `path` atomically. Returns the digest."""
     check_size(sum(tensor.nbytes for tensor in tensors.values()) + MAX_HEADER_BYTES)
     sealed = digest(tensors, description)
     metadata = {"format": FORMAT, "format_version": str(VERSION), "digest": sealed, "description": description}
@@ -57,9 +57,11 @@ def write(path: Path, tensors: Tensors, description: str) -> str:
     try:
         draft.touch()
         mode = draft.stat().st_mode
+        draft.unlink()  # or ext4, seeing a file replaced, would write the new one out at once
         save_file(tensors, draft, metadata)
         draft.chmod(mode)  # safetensors leaves its files readable by their owner alone
-        _sync(draft)
+        if durable:
+            _sync(draft)
         draft.replace(path)
     except SafetensorError as error:
         raise OSError(f"Could not write {path}: {error}") from error
@@ -67,7 +69,7 @@ def write(path: Path, tensors: Tensors, description: str) -> str:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         draft.unlink(missing_ok=True)
-    if os.name == "posix":
+    if durable and os.name == "posix":
         _sync(path.parent)
     return sealed
 

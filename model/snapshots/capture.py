@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from barcast.kernels.shape import Floats, Shape
+from barcast.kernels.shape import Shape
 from barcast.model.bars.series import LONGEST_TIMEFRAME, PRICES, Series, bar_dtype, input_names, timeframe_name
 from barcast.model.bars.settings import Settings
 from barcast.model.bars.validation import screen
@@ -38,7 +38,7 @@ class Captured:
     settings: Settings
     unfinished: bool
     position: int
-    kv_cache: Floats
+    kv_cache: NDArray[np.floating[Any]]
     models: Mapping[str, bytes] = field(default_factory=dict)
 
 
@@ -98,12 +98,15 @@ def pack(streams: Sequence[Captured]) -> Tensors:
     return {name: tensor for name, tensor in tensors.items() if len(tensor)}
 
 
+def narrowed(stacks: NDArray[Any]) -> NDArray[Any]:
+    """In 16-bit floats, which is about what a live stream keeps, unless some value needs more range."""
+    fits = stacks.dtype == "<f2" or -_MAX_HALF < stacks.min() <= stacks.max() < _MAX_HALF
+    return stacks.astype("<f2", copy=False) if fits else stacks
+
+
 def _pack_stacks(streams: Sequence[Captured]) -> NDArray[Any]:
-    """As the bytes of 16-bit floats, which is about what a live stream keeps, unless some value needs more range."""
-    stacks = [stream.kv_cache.ravel() for stream in streams]
-    if all(each.min() > -_MAX_HALF and each.max() < _MAX_HALF for each in stacks):
-        return np.concatenate(stacks, dtype="<f2").view(np.uint8)
-    return np.concatenate(stacks, dtype=np.float32)
+    stacks = np.concatenate([narrowed(stream.kv_cache).ravel() for stream in streams])
+    return stacks.view(np.uint8) if stacks.dtype == "<f2" else stacks
 
 
 def unpack(tensors: Tensors, shape: Shape, count: int) -> list[Captured]:

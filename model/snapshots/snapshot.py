@@ -155,11 +155,14 @@ class _Description(BaseModel):
     outputs: dict[str, tuple[int, ...]] | None = None
 
 
-def save(snapshot: Snapshot, path: Path | str) -> Snapshot:
-    """Writes the file atomically, unless `load` would refuse it. Returns the snapshot with its id known."""
+def save(snapshot: Snapshot, path: Path | str, *, durable: bool = True) -> Snapshot:
+    """Writes the file atomically, unless `load` would refuse it. Returns the snapshot with its id known.
+
+    A scratch file need not be `durable`, and then may never reach the disk.
+    """
     check_name(path)
     _check(snapshot)
-    digest = archive.write(Path(path), *_encode(snapshot))
+    digest = archive.write(Path(path), *_encode(snapshot), durable=durable)
     return replace(snapshot, stored_as=(digest[:ID_LENGTH], len(snapshot.streams)))
 
 

@@ -26,20 +26,26 @@ NICENESS = 10
 
 
 class Analysts(Generic[Context]):
-    """Each process calls `open_context` once, and passes the result to all its work. Both must be picklable."""
+    """Each process calls `open_context` once, and passes the result to all its work. Both must be picklable.
 
-    def __init__(self, open_context: Callable[[], Context], processes: int = 2) -> None:
-        self._open_context, self._turns = open_context, asyncio.Semaphore(processes)
+    While the server `is_busy`, they leave it a core.
+    """
+
+    def __init__(self, open_context: Callable[[], Context], is_busy: Callable[[], bool], processes: int = 2) -> None:
+        self._open_context, self._is_busy, self._turns = open_context, is_busy, asyncio.Semaphore(processes)
         self._idle: dict[Popen[bytes], asyncio.TimerHandle] = {}
 
     async def run(self, work: Callable[Concatenate[Context, P], bytes], /, *args: P.args, **kwargs: P.kwargs) -> bytes:
         async with self._turns:
             process = self._take()
+            watching = asyncio.create_task(self._watch(process))
             try:
                 outcome = await asyncio.to_thread(_ask, process, (self._open_context, work, args, kwargs))
             except BaseException:
                 _end(process)
                 raise
+            finally:
+                watching.cancel()
             self._idle[process] = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._retire, process)
         if isinstance(outcome, BarcastError):
             raise outcome
@@ -48,6 +54,11 @@ class Analysts(Generic[Context]):
     def close(self) -> None:
         for process in list(self._idle):
             self._retire(process)
+
+    async def _watch(self, process: Popen[bytes]) -> None:
+        while True:
+            background.spare_a_core(process.pid, self._is_busy())
+            await asyncio.sleep(0.5)
 
     def _take(self) -> Popen[bytes]:
         while self._idle:

@@ -3,6 +3,8 @@
 import os
 import sys
 import threading
+from contextlib import suppress
+from pathlib import Path
 
 NICENESS = 5  # a quarter of a core that one ordinary process also wants
 
@@ -13,6 +15,18 @@ def lower_priority(niceness: int) -> None:
         os.nice(niceness)
     if sys.platform == "linux":
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # its threads wake without preempting the server
+
+
+def spare_a_core(pid: int, spare: bool) -> None:
+    """Keeps a child off one of this process's cores, or lets it back on.
+
+    Priority alone is not enough: a waking thread may wait a whole tick for a core, and a commit wakes several times.
+    """
+    if sys.platform == "linux":
+        cores = sorted(os.sched_getaffinity(0))
+        with suppress(OSError):  # it, or a thread of it, has just ended
+            for thread in Path(f"/proc/{pid}/task").iterdir():
+                os.sched_setaffinity(int(thread.name), cores[spare:] or cores)
 
 
 def take_pipes() -> tuple[int, int]:

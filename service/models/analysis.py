@@ -44,8 +44,8 @@ class Sources:
 class Analysis:
     def __init__(self, config: Config, history: History, library: Library) -> None:
         self._here, self._workers = Sources(history.streams, library, lambda: history), history.workers
-        self._analysts = Analysts(partial(_open_sources, config, library.scratch))
-        self._readers = Analysts(partial(_open_sources, config, library.scratch), processes=1)
+        sources, is_busy = partial(_open_sources, config, library.scratch), library.database.bars_are_flowing
+        self._analysts, self._readers = Analysts(sources, is_busy), Analysts(sources, is_busy, processes=1)
 
     def close(self) -> None:
         self._analysts.close()
@@ -159,5 +159,6 @@ def _risk_record(sources: Sources, amounts: Mapping[Name, float], ends: Sequence
 
 
 def _capture(sources: Sources, path: Path, streams: bool) -> bytes:
-    save(Captures(sources.history(), sources.library).take(sources.library.load("active"), streams=streams), path)
+    captured = Captures(sources.history(), sources.library).take(sources.library.load("active"), streams=streams)
+    save(captured, path, durable=False)
     return b""

@@ -13,6 +13,7 @@ from barcast.model.bars.series import BAR, Series
 from barcast.model.errors import BarcastError
 from barcast.model.features.checkpoint import checkpoint_count
 from barcast.model.snapshots.archive import check_size, invalid
+from barcast.model.snapshots.capture import narrowed
 from barcast.model.snapshots.limits import MAX_REACH
 from barcast.model.snapshots.snapshot import Captured, Snapshot
 from barcast.model.training.train import LISTED
@@ -62,11 +63,11 @@ class Captures:
         runner, shape = self.workers.runner, model.shape
         tails = [self._tail(stored.series) for stored in group]
         filled = [series for series in tails if len(series.bars)]
-        caches = iter(runner.kv_caches(model, filled) if filled else ())
+        caches = iter(narrowed(runner.kv_caches(model, filled)) if filled else ())
         captured = []
         for stored, series in zip(group, tails, strict=True):
             entry, position = stored.entry, (stored.earlier + len(stored.bars)) % shape.units
-            stacks = next(caches) if len(series.bars) else np.zeros(shape.kv_cache, np.float32)
+            stacks = next(caches) if len(series.bars) else np.zeros(shape.kv_cache, np.float16)
             captured.append(Captured(entry.name[0], series, entry.settings, entry.unfinished, position, stacks))
         return captured
 

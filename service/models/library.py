@@ -63,7 +63,7 @@ class Library:
             file = model_file = stack.enter_context(self.store.staged(path))
             if snapshot.stream_count:  # a start or a swap then reads a megabyte, however large the capture
                 model_path = stack.enter_context(self.scratch_file())
-                save(replace(snapshot, streams=()), model_path)
+                save(replace(snapshot, streams=()), model_path, durable=False)
                 model_file = stack.enter_context(self.store.staged(model_path))
             yield Record(snapshot.id, source, snapshot.details(), file, model_file.id)
 

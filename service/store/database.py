@@ -1,6 +1,7 @@
 """Transactions on SQLite or PostgreSQL. The rest of the store is written once, in the SQL that both take."""
 
 import logging
+import math
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -49,11 +50,17 @@ class Database(ABC):
     dialect: dict[str, str]  # what the migrations leave to each kind of database
     _begin_read: str
     _begin_write: str
+    _unsynced: tuple[str, str]  # what begins a write that does not wait for the disk, and what follows its end
     _failure: type[Exception]
 
     def __init__(self) -> None:
         self._local = threading.local()
         self._connections: set[Connection] = set()
+        self.live_at = -math.inf  # when this process last wrote live bars, by the monotonic clock
+
+    def bars_are_flowing(self) -> bool:
+        """While they are, long work leaves them a core and most of the disk's time."""
+        return time.monotonic() - self.live_at < 1
 
     def read(self) -> AbstractContextManager[Connection]:
         """A transaction that sees one moment."""
@@ -62,6 +69,10 @@ class Database(ABC):
     def write(self) -> AbstractContextManager[Connection]:
         """A transaction that is on disk when the block ends. Keep it to about 2 ms: live bars wait behind it."""
         return self._transaction(self._begin_write, self._turn())
+
+    def write_unsynced(self) -> AbstractContextManager[Connection]:
+        """As `write`, but a power cut may undo it until the next `write` ends. It suits staging and tidying."""
+        return self._transaction(self._unsynced[0], self._turn(), self._unsynced[1])
 
     def statement(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
         """A write that is a transaction of its own, and so takes one round trip. Gives its rows."""
@@ -100,7 +111,7 @@ class Database(ABC):
             raise self._failed(error) from error
 
     @contextmanager
-    def _transaction(self, begin: str, turn: AbstractContextManager[object]) -> Iterator[Connection]:
+    def _transaction(self, begin: str, turn: AbstractContextManager[object], after: str = "") -> Iterator[Connection]:
         if self.trouble:
             raise BarcastError("storage_failed", self.trouble, 503)
         with turn:
@@ -111,9 +122,9 @@ class Database(ABC):
                 except self._failure:
                     raise
                 except BaseException:
-                    connection.execute("ROLLBACK")
+                    connection.execute("ROLLBACK" + after)
                     raise
-                connection.execute("COMMIT")
+                connection.execute("COMMIT" + after)
             except self._failure as error:
                 raise self._failed(error) from error
 

@@ -15,6 +15,7 @@ from barcast.service.store.writes import ABANDONED_AFTER
 
 PART = 256 << 10  # bytes in one commit
 PARTS_A_CHECKPOINT = 8
+PAUSE = 0.004  # seconds after each part, while live bars need the disk
 CANDIDATES_KEPT = 20
 
 Source: TypeAlias = Literal["bundled", "uploaded", "captured", "trained"]
@@ -175,12 +176,13 @@ class Snapshots:
         try:
             with path.open("rb") as source:
                 while part := source.read(PART):
-                    with self.database.write() as connection:
+                    with self.database.write_unsynced() as connection:
                         connection.execute("INSERT INTO parts VALUES (?, ?, ?)", (file, size, part))
                     digest.update(part)
                     size += len(part)
-                    if size % (PARTS_A_CHECKPOINT * PART) == 0:
+                    if (flowing := self.database.bars_are_flowing()) or size % (PARTS_A_CHECKPOINT * PART) == 0:
                         self.database.maintain()
+                        time.sleep(PAUSE * flowing)
             yield File(file, size, digest.hexdigest())
         finally:
             self._discard({file})
@@ -218,7 +220,7 @@ class Snapshots:
                     self.database.maintain()
 
     def _discard_some(self, file: int) -> bool:
-        with self.database.write() as connection:
+        with self.database.write_unsynced() as connection:
             take_turn(connection)
             if _is_named(connection, file):
                 return False

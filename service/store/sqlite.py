@@ -16,7 +16,7 @@ import apsw
 
 from barcast.service.store.database import Connection, Database
 
-RESTART_PAGES = 1000
+RESTART_PAGES = 6000
 CACHE_KIB = 6144  # holds the pages that one stream's log is spread over, for its neighbours to use
 log = logging.getLogger(__name__)
 
@@ -52,6 +52,7 @@ class Sqlite(Database):
     joined = "CAST(group_concat({}, '') AS BLOB)"  # it keeps a subquery's order
     _begin_read = "BEGIN"
     _begin_write = "BEGIN IMMEDIATE"
+    _unsynced = "PRAGMA synchronous = NORMAL; BEGIN IMMEDIATE", "; PRAGMA synchronous = FULL"
     _failure = apsw.Error
 
     def __init__(self, path: Path) -> None:
@@ -67,8 +68,8 @@ class Sqlite(Database):
         if not self._is_in_place():
             return
         with self._maintaining, self._connection() as connection:
-            _, pages, _ = connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
-            if pages > RESTART_PAGES:
+            _, pages, copied = connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+            if copied == pages > RESTART_PAGES:  # otherwise a reader still needs the log
                 # The log starts over only if nothing is left to copy, so copy the last few pages between writers.
                 with self._writing:
                     connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()

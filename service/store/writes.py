@@ -89,7 +89,7 @@ class Writes:
     def append(self, appends: Sequence[Append]) -> list[int | Exception]:
         """Commits what it can in one transaction. For each: the stream's id, or why it was left out."""
         outcomes: dict[Name, int | Exception] = {}  # of new streams, and of those that were left out
-        todo, ids = appends, self._layouts
+        todo, ids, self.database.live_at = appends, self._layouts, time.monotonic()
         for each in appends:
             _ = ids[each.bar_layout], ids[each.forecast_layout]  # which commits any that is new
         if self.database.shared:
@@ -191,11 +191,12 @@ class Writes:
         at_once = BLOBS_A_COMMIT * (1 if any(len(each.bars) > CHUNK // 2 for each in rewrites) else 4)
         try:
             while len(pieces) > at_once:
-                with self.database.write() as connection:
+                with self.database.write_unsynced() as connection:
                     _stage(connection, pieces[:at_once])
                 del pieces[:at_once]
                 self.database.maintain()  # little and often: a live commit's fsync waits for the disk too
-            with self.database.write() as connection:
+            is_fold = not (also or any(each.changes for each in rewrites))  # the log keeps what a power cut would undo
+            with self.database.write_unsynced() if is_fold else self.database.write() as connection:
                 _stage(connection, pieces)
                 retired: list[int] = []
                 if new := sum(not each.stored.entry.id for each in rewrites):
@@ -268,7 +269,7 @@ class Writes:
         with self.database.read() as connection:
             (last,) = connection.execute("SELECT COALESCE(MAX(version), -1) FROM log").fetchone()
         while after < last:
-            with self.database.write() as connection:
+            with self.database.write_unsynced() as connection:
                 through, rows = connection.execute(
                     """SELECT MAX(version), COUNT(*)
                        FROM (SELECT version FROM log WHERE version > ? ORDER BY version LIMIT ?) AS next_rows""",
@@ -296,7 +297,7 @@ class Writes:
         """Frees space, if it can: `sweep` finds what is left."""
         try:
             for start in range(0, len(blobs), 4 * BLOBS_A_COMMIT):
-                with self.database.write() as connection:
+                with self.database.write_unsynced() as connection:
                     _drop_blobs(connection, blobs[start : start + 4 * BLOBS_A_COMMIT])
         except BarcastError:
             return

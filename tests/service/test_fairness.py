@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import socket
+import sys
 import threading
 import time
 from contextlib import ExitStack
@@ -46,7 +47,7 @@ def test_an_analyst_is_used_again_until_it_is_abandoned_or_dies(tmp_path, monkey
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
 
     async def main():
-        analysts, file = Analysts(os.getpid), tmp_path / "pid"
+        analysts, file = Analysts(os.getpid, bool), tmp_path / "pid"
         first = int(await analysts.run(misbehave, "not"))
         with pytest.raises(BarcastError, match="no stream X/1m"):
             await analysts.run(misbehave, "refuses")
@@ -63,6 +64,24 @@ def test_an_analyst_is_used_again_until_it_is_abandoned_or_dies(tmp_path, monkey
             analysts.run(misbehave, "dies"), analysts.run(misbehave, "fails"), return_exceptions=True
         )
         assert (dying.code, "ZeroDivisionError" in str(failing)) == ("analysis_failed", True)
+        analysts.close()
+
+    asyncio.run(main())
+
+
+def cores_after_a_while(context):
+    time.sleep(0.7)
+    return b"%d" % len(os.sched_getaffinity(0))
+
+
+@pytest.mark.skipif(sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="It needs Linux and two cores")
+def test_an_analyst_leaves_a_core_only_while_bars_flow(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+
+    async def main():
+        analysts = Analysts(os.getpid, lambda: busy)
+        for busy in (True, False):
+            assert int(await analysts.run(cores_after_a_while)) == len(os.sched_getaffinity(0)) - busy
         analysts.close()
 
     asyncio.run(main())

@@ -1,5 +1,6 @@
 """The store's own promises, on SQLite and on PostgreSQL."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -50,6 +51,24 @@ def live(entry, index):
 def blobs(database):
     with database.read() as connection:
         return connection.execute("SELECT COUNT(*) FROM blobs").fetchone()[0]
+
+
+@pytest.mark.parametrize("failure", [None, Conflict, StoreError])
+def test_a_write_waits_for_the_disk_however_an_unsynced_one_ended(database, failure):
+    asked, waits = ("SHOW synchronous_commit", "on") if database.shared else ("PRAGMA synchronous", 2)
+    with pytest.raises(failure) if failure else nullcontext(), database.write_unsynced() as connection:
+        assert connection.execute(asked).fetchall() != [(waits,)]
+        if failure is Conflict:
+            raise Conflict
+        connection.execute("DELETE FROM nowhere" if failure else "DELETE FROM blobs")
+    with database.write() as connection:
+        assert connection.execute(asked).fetchall() == [(waits,)]
+
+
+def test_bars_flow_from_an_append_on(store, database):
+    assert not database.bars_are_flowing()
+    store[1].append([live(store[0].read(NAME).entry, 0)])
+    assert database.bars_are_flowing()
 
 
 def test_a_stale_append_is_left_out_and_the_rest_are_committed(store):

@@ -13,7 +13,9 @@ run: install
 
 install: $(VENV)/installed
 
+# The tests start many processes, and under PYTHONDONTWRITEBYTECODE each would compile the source again.
 test: $(VENV)/installed-dev
+	$(BIN)/python -m compileall -q client kernels model service
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 # The Windows build, under Wine.

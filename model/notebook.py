@@ -171,10 +171,10 @@ class Stream:
         stream, now = self._stream, time.time()
         newest = np.frombuffer(stream.bar(), stream.layout)
         bars = frames.to_bar(bar, stream.settings, stream.timeframe, newest)
-        validation.screen(bars, stream.timeframe, strict=True, stored=newest)
         posted = planner.Posted(convert(bars, stream.layout).tobytes(), bytes([merge.SAID[bar.get("closed")]]))
         opened, (move,) = int(bars["time"][0]), planner.plan([stream], [posted], now)
         if move is None or opened < stream.newest:
+            validation.screen(bars, stream.timeframe, strict=True, stored=newest)  # which names any other fault
             raise BarcastError(
                 "bar_out_of_order",
                 f"The bar of {iso(opened)} is older than the stream's newest. Start a stream from the whole history.",

@@ -50,7 +50,6 @@ class Database(ABC):
     dialect: dict[str, str]  # what the migrations leave to each kind of database
     _begin_read: str
     _begin_write: str
-    _unsynced: tuple[str, str]  # what begins a write that does not wait for the disk, and what follows its end
     _failure: type[Exception]
 
     def __init__(self) -> None:
@@ -71,8 +70,11 @@ class Database(ABC):
         return self._transaction(self._begin_write, self._turn())
 
     def write_unsynced(self) -> AbstractContextManager[Connection]:
-        """As `write`, but a power cut may undo it until the next `write` ends. It suits staging and tidying."""
-        return self._transaction(self._unsynced[0], self._turn(), self._unsynced[1])
+        """As `write`, for staging and tidying. Where writers take turns, it does not keep them waiting for the disk.
+
+        So a power cut may undo it, until the next `write` ends.
+        """
+        return self.write()
 
     def statement(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
         """A write that is a transaction of its own, and so takes one round trip. Gives its rows."""

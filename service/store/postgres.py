@@ -44,7 +44,6 @@ class Postgres(Database):
     joined = "string_agg({}, '' ORDER BY version)"
     _begin_read = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
     _begin_write = "BEGIN"
-    _unsynced = "BEGIN; SET LOCAL synchronous_commit = off", ""
     _failure = psycopg.Error
 
     def __init__(self, url: str) -> None:

@@ -52,7 +52,6 @@ class Sqlite(Database):
     joined = "CAST(group_concat({}, '') AS BLOB)"  # it keeps a subquery's order
     _begin_read = "BEGIN"
     _begin_write = "BEGIN IMMEDIATE"
-    _unsynced = "PRAGMA synchronous = NORMAL; BEGIN IMMEDIATE", "; PRAGMA synchronous = FULL"
     _failure = apsw.Error
 
     def __init__(self, path: Path) -> None:
@@ -62,6 +61,10 @@ class Sqlite(Database):
         self.dialect = {"id": identity, "bytes": "BLOB", "clustered": "WITHOUT ROWID", "only_postgres": "--"}
         self._path, self._maintaining = path, threading.Lock()
         self._writing = FairLock()  # SQLite's own way of waiting is to sleep, for a millisecond at least
+
+    def write_unsynced(self) -> AbstractContextManager[Connection]:
+        begin, after = f"PRAGMA synchronous = NORMAL; {self._begin_write}", "; PRAGMA synchronous = FULL"
+        return self._transaction(begin, self._writing, after)
 
     def maintain(self) -> None:
         """Copies the write-ahead log into the database, which a commit would otherwise stall to do."""

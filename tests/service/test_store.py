@@ -57,7 +57,7 @@ def blobs(database):
 def test_a_write_waits_for_the_disk_however_an_unsynced_one_ended(database, failure):
     asked, waits = ("SHOW synchronous_commit", "on") if database.shared else ("PRAGMA synchronous", 2)
     with pytest.raises(failure) if failure else nullcontext(), database.write_unsynced() as connection:
-        assert connection.execute(asked).fetchall() != [(waits,)]
+        assert (connection.execute(asked).fetchall() == [(waits,)]) == database.shared
         if failure is Conflict:
             raise Conflict
         connection.execute("DELETE FROM nowhere" if failure else "DELETE FROM blobs")

@@ -16,7 +16,7 @@ import apsw
 
 from barcast.service.store.database import Connection, Database
 
-RESTART_PAGES = 6000
+RESTART_PAGES = 2000
 CACHE_KIB = 6144  # holds the pages that one stream's log is spread over, for its neighbours to use
 log = logging.getLogger(__name__)
 

@@ -83,7 +83,7 @@ class Stepper:
         records = queue.buffer(4 * self._most_groups * constants["RECORD_SIZE"])
         self._kernel = queue.kernel(source, "step_streams").bind(self._models, self._caches, records)
         self._staged: _Staged | None = None
-        self._prepared: tuple[int, int | None] | None = None
+        self._prepared: object = None  # the streams and models that the kernel is bound for
         self._compile()
 
     @staticmethod
@@ -154,22 +154,23 @@ class Stepper:
 
     def launch(self, streams: int, models: Models = 0) -> None:
         """Step the first `streams` rows of the bound buffers, whose `models` may come in any order. Does not wait."""
-        if isinstance(models, np.ndarray):
+        asked = streams, (models.dtype, models.tobytes()) if isinstance(models, np.ndarray) else models
+        if asked != self._prepared:
             self._check_models(models)
-            self._prepare(streams, None)
+            self._prepare(streams, models)
+            self._prepared = asked
+        self._launch()
+
+    def _prepare(self, streams: int, models: Models) -> None:
+        if isinstance(models, np.ndarray):
             order = np.argsort(models.astype(np.min_scalar_type(self.most_models)), kind="stable")
             self._queue.finish()  # an earlier launch may still be reading its own order
             self._order.array[:streams, 0], self._order.array[:streams, 1] = order, models[order]
             self._order.send(streams)
-        elif (streams, models) != self._prepared:
-            self._check_models(models)
-            self._prepare(streams, int(models))
-        self._launch()
-
-    def _prepare(self, streams: int, model: int | None) -> None:
-        self._kernel.bind(self._order.buffer if model is None else None, model or 0, first=6)
+            self._kernel.bind(self._order.buffer, 0, first=6)
+        else:
+            self._kernel.bind(None, int(models), first=6)
         self._launch = self._part(0, streams) if streams <= self._most_streams else partial(self._in_parts, streams)
-        self._prepared = streams, model
 
     def _part(self, first: int, streams: int) -> Callable[[], None]:
         """Binds these streams, and returns their launch."""

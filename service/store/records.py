@@ -4,18 +4,20 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from operator import itemgetter
+from struct import Struct
 
 import numpy as np
 
 from barcast.model.bars.series import Bars, bar_dtype, input_names
 from barcast.model.bars.validation import last_of_each
-from barcast.model.forecast.record import DEFAULTS, FORECAST, OUTPUTS, Forecasts, forecast_dtype, unpack
+from barcast.model.forecast.record import DEFAULTS, FORECAST, OUTPUTS, Forecasts, forecast_dtype
 from barcast.model.layouts import Layout, Records, convert, describe, parse
 from barcast.service.store.database import Connection, Database, StoreError
 
 NO_FORECASTS: Forecasts = np.empty(0, FORECAST)
 _RANGES = {output.name for output in OUTPUTS if output.needs_ranges}
 _SHADOW = 1 << 15  # a flag that only the store sees
+_FLAGS, _FLAGS_AT = Struct("<H"), dict(FORECAST.fields or {})["flags"][1]
 _parsed: dict[int, Layout] = {}
 
 
@@ -69,9 +71,9 @@ def join_forecasts(runs: Sequence[Forecasts]) -> Forecasts:
 
 def as_shadow(record: bytes) -> bytes:
     """A packed forecast, marked so that it can be stored among the served ones."""
-    marked = unpack(record).copy()
-    marked["flags"] |= _SHADOW
-    return marked.tobytes()
+    marked = bytearray(record)
+    _FLAGS.pack_into(marked, _FLAGS_AT, _FLAGS.unpack_from(record, _FLAGS_AT)[0] | _SHADOW)
+    return bytes(marked)
 
 
 def served(runs: Iterable[Forecasts]) -> list[Forecasts]:

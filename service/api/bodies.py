@@ -1,5 +1,6 @@
 """From a request's body to posts. Bars in the API's own JSON are read here, and anything else is a history file."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache, partial
 
@@ -9,8 +10,7 @@ from barcast.model.errors import BarcastError
 from barcast.model.readers.loading import timeframe_of
 from barcast.service.api import listed
 from barcast.service.api.listed import SMALL_BODY
-from barcast.service.config import MAX_NAMELESS, MAX_SURPLUS
-from barcast.service.serving.engine import LARGEST_BATCH
+from barcast.service.config import MAX_NAMELESS, MAX_SURPLUS, MIB
 from barcast.service.serving.posts import Options, Post
 from barcast.service.store.streams import CHUNK, Name, stream_name
 from barcast.service.store.writes import Writes
@@ -50,33 +50,31 @@ def for_stream(body: bytes, name: Name, options: Options, *, each: bool) -> Post
 
 
 class Room:
-    """Turns away the new streams of a long request that a full server has no place for, before any work on them."""
+    """Turns away the new streams that a full server has no place for, before any work on them. Making one blocks."""
 
     def __init__(self, writes: Writes) -> None:
-        self._writes, self._full = writes, writes.full()
-        self._admitted: set[Name] = set()
-        self._refused: dict[Name, int] = {}
-        self._free = LARGEST_BATCH  # the engine refuses so few soon enough
+        self._admitted, self._most, self._full = writes.names(), writes.max_streams, writes.full()
+        self.errors: dict[int, BarcastError] = {}
+        self._refused: defaultdict[int, set[str]] = defaultdict(set)  # symbols, by timeframe
+
+    @staticmethod
+    def for_body(body: bytes, writes: Writes | None) -> "Room | None":
+        """A shorter body names so few streams that the engine refuses them soon enough."""
+        return Room(writes) if writes and len(body) > MIB else None
 
     def admits(self, name: Name, index: int) -> bool:
-        """It may block."""
         if name in self._admitted:
             return True
-        if self._free > 0:
+        if len(self._admitted) < self._most:
             self._admitted.add(name)
-            self._free -= 1
-            if len(self._admitted) == LARGEST_BATCH:
-                self._admitted |= self._writes.names()
-                self._free = self._writes.max_streams - len(self._admitted)
             return True
-        self._refused.setdefault(name, index)
-        if len(self._refused) > MAX_SURPLUS:
+        if name[0] not in (symbols := self._refused[name[1]]):
+            symbols.add(name[0])
+            self.errors[index] = self._full
+        if len(self.errors) > MAX_SURPLUS:
             message = f"Over {MAX_SURPLUS:,} of these streams find no room, so nothing was stored. {self._full}"
             raise BarcastError(self._full.code, message, self._full.status)
         return False
-
-    def errors(self) -> dict[int, BarcastError]:
-        return dict.fromkeys(self._refused.values(), self._full)
 
 
 def for_streams(
@@ -85,7 +83,7 @@ def for_streams(
     """`symbol` and `timeframe` stand in where the body gives none. Given `writes`, it may block to find `Room`."""
     batch, heavy, all_closed = Batch(), len(body) > SMALL_BODY, options.closed
     posts, places, refused, nameless = batch.posts, batch.places, set[Name](), 0
-    room, add = writes and Room(writes), listed.add
+    room, add = Room.for_body(body, writes), listed.add
     for index, sent in enumerate(listed.decode(body, batch.ignored)):
         try:
             name = stream_name(sent.symbol or symbol or "", sent.timeframe or timeframe or "")
@@ -107,7 +105,7 @@ def for_streams(
             batch.errors[index] = refusal
     for name in refused:
         del posts[name]
-    batch.errors |= room.errors() if room else {}
+    batch.errors |= room.errors if room else {}
     return batch
 
 

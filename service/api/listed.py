@@ -88,7 +88,7 @@ def decode(body: bytes, ignored: dict[str, None]) -> Iterable[Sent]:
     """Each bar, even one that cannot be read. Other fields are noted in `ignored`."""
     if len(body) <= SMALL_BODY:
         return _decode_piece(body, ignored)
-    if body.count(b"}") - body.count(b'"inputs"') > MAX_JSON_BARS:
+    if (objects := body.count(b"}")) > MAX_JSON_BARS and objects - body.count(b'"inputs"') > MAX_JSON_BARS:
         message = f"A list holds up to {MAX_JSON_BARS:,} bars: post it in parts, or as a CSV file."
         raise BarcastError("too_many_bars", message, 413)
     return chain.from_iterable(_pieces(body, ignored))

@@ -66,12 +66,12 @@ def for_streams(body: bytes, options: Options, symbol: str | None, timeframe: st
         ticks = msgspec.json.decode(body, type=Message, strict=False).ticks
     except (msgspec.DecodeError, ValueError) as error:
         raise BarcastError("invalid_json", f'The message is not {{"ticks": [...]}}: {error}.') from None
-    batch, room = Batch(), Room(writes)
+    batch, room = Batch(), Room.for_body(body, writes)
     for index, tick in enumerate(ticks):
         name = stream_name(tick.symbol or symbol or "", tick.timeframe or timeframe or "")
-        if room.admits(name, index):
+        if not room or room.admits(name, index):
             batch.places.setdefault(name, []).append(index)
-    batch.errors |= room.errors()
+    batch.errors |= room.errors if room else {}
     for name, places in batch.places.items():
         file = partial(_from_list, [ticks[index] for index in places])
         batch.posts[name] = Post(b"", b"", name, options, file=file, ticks="listed", heavy=len(body) > SMALL_BODY)

@@ -22,6 +22,7 @@ from barcast.service.config import (
     MAX_OTHER_BODY,
     MAX_OTHER_VALUES,
     MAX_SURPLUS,
+    MIB,
     Config,
 )
 from tests.server import Server, wait_for
@@ -182,6 +183,7 @@ def test_too_many_streams_or_requests(serve):
     assert (len(reply["forecasts"]), [each["code"] for each in reply["errors"]]) == (2, ["too_many_streams"])
     first, second = as_json(BARS[:2], timeframe="1h")
     named = [first | {"symbol": f"S{number // 2}"} for number in range(10_000)] + [second | {"symbol": "B"}]
+    assert len(json.dumps(named)) > 1.2 * MIB
     flood = [{"time": 1, "close": 1, "symbol": f"S{number}"} for number in range(MAX_SURPLUS + 5000)]
     refused = server.http.post("/v1/bars?timeframe=1h", json=[named[-1], *flood])
     assert (refused.status_code, refused.json()["error"]["code"]) == (409, "too_many_streams")

@@ -38,7 +38,8 @@ def test_the_routes_are_documented_with_nothing_from_another_origin(server, visi
 
 def test_from_the_key_and_the_empty_page_to_live_candles_and_across_a_restart(server, visit):
     bars = recent(403)
-    page = visit(key=None, expected="401|WebSocket connection|ERR_CONNECTION|ERR_EMPTY_RESPONSE")
+    killed = "WebSocket connection|ERR_CONNECTION|ERR_EMPTY_RESPONSE|ERR_CONTENT_LENGTH_MISMATCH"  # the last, mid-reply
+    page = visit(key=None, expected=f"401|{killed}")
     field(page, "key").fill("wrong")
     page.keyboard.press("Enter")
     expect(page.get_by_text("That is not this server's key.")).to_be_visible()

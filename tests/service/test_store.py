@@ -65,10 +65,13 @@ def test_a_write_waits_for_the_disk_however_an_unsynced_one_ended(database, fail
         assert connection.execute(asked).fetchall() == [(waits,)]
 
 
-def test_bars_flow_from_an_append_on(store, database):
+def test_bars_flow_for_a_while_after_an_append(store, database, monkeypatch):
+    monkeypatch.setattr("time.monotonic", lambda: 100.0)
     assert not database.bars_are_flowing()
     store[1].append([live(store[0].read(NAME).entry, 0)])
     assert database.bars_are_flowing()
+    monkeypatch.setattr("time.monotonic", lambda: 102.0)
+    assert not database.bars_are_flowing()
 
 
 def test_a_stale_append_is_left_out_and_the_rest_are_committed(store):

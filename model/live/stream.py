@@ -83,9 +83,10 @@ class Forecaster:
         self.outputs, self.layout = stream.settings.outputs, stream.settings.outputs.forecast
         self.state = self.state_before = NO_STATE
         self.row = self.row_before = self.forecast = self.preview = b""
-        for at, (row, left) in enumerate(zip(warm.rows, warm.seen, strict=True), -len(warm.rows)) if warm else ():
-            bar, before = _bar(stream.bar(~at)), _bar(stream.bar(-at) or _NO_BAR)[:2]
-            self.state_before, self.state = self.state, STATE.pack(stream.count + 1 + at, *bar, left, *before)
+        rows, seen = (warm.rows, warm.seen) if warm else ((), ())
+        for back, row, left in zip(reversed(range(len(rows))), rows, seen, strict=True):
+            bar, before = _bar(stream.bar(back)), _bar(stream.bar(back + 1) or _NO_BAR)[:2]
+            self.state_before, self.state = self.state, STATE.pack(stream.count - back, *bar, left, *before)
             self.row_before, self.row = self.row, row.tobytes()
         self.slot, self.model = -1, 0
 

@@ -228,7 +228,7 @@ class Engine:
         except Exception as error:
             outcomes = [error] * len(posts)
         try:
-            for post, outcome in zip(posts, outcomes):
+            for post, outcome in zip(posts, outcomes, strict=True):
                 post.finish(self._faults.explain(outcome) if isinstance(outcome, Exception) else outcome[1])
             for outcome in outcomes:
                 if not isinstance(outcome, Exception):

@@ -24,16 +24,16 @@ from barcast.service.models.registry import Models
 from barcast.service.serving.engine import Engine
 from barcast.service.serving.faults import Faults
 from barcast.service.serving.hub import Hub
-from barcast.service.serving.live import NEIGHBOURS
 from barcast.service.serving.loader import Loader
 from barcast.service.serving.recent_frames import RecentFrames
 from barcast.service.store.database import Database, StoreError, open_database
+from barcast.service.store.log import NEIGHBOURS, compact, stragglers
 from barcast.service.store.streams import Streams
 from barcast.service.store.writes import Writes
 from barcast.service.workers import Workers
 
 POLL = 0.5  # seconds between looks at what other nodes and workers have done, if no notification comes
-COMPACT_AFTER = 50_000  # folded log rows
+COMPACT_AFTER = 50_000  # folded changes in the log
 SWEEP_EVERY = 600  # seconds
 SWITCH_INTERVAL = 0.0002  # a live bar gives up the GIL a dozen times, and waits this long for a busy thread each time
 log = logging.getLogger(__name__)
@@ -97,7 +97,7 @@ class Node:
         await self.workers.run(self.database.maintain)
 
     async def _fold(self) -> None:
-        if names := list(islice(self.engine.unfolded, 2 * NEIGHBOURS)):
+        if names := list(islice(self.engine.unfolded, 4 * NEIGHBOURS)):
             for name in names:
                 del self.engine.unfolded[name]
             self._folded_rows += await self.workers.run(self.history.fold, names)
@@ -106,12 +106,13 @@ class Node:
 
     async def _compact(self) -> None:
         self._folded_rows = 0
-        self._live_rows = await self.workers.run(self.writes.compact)
+        self._live_rows = await self.workers.run(compact, self.database)
 
     async def _sweep(self) -> None:
         await asyncio.sleep(SWEEP_EVERY)
         await self.workers.run(self.writes.sweep)
         await self._compact()
+        self.engine.unfolded |= dict.fromkeys(await self.workers.run(stragglers, self.database))
 
     async def _trim(self) -> None:
         await self.workers.run(_return_free_memory)

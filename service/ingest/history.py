@@ -74,7 +74,7 @@ class History:
         self.writes.rewrite([replace(rewrite, changes=lost, resets_origin=lost)])
 
     def fold(self, names: Sequence[Name]) -> int:
-        """Copies streams' logs into their chunks. Gives how many rows that leaves for `Writes.compact`."""
+        """Copies streams' logs into their chunks. Gives how many changes that leaves for `log.compact`."""
         rows = 0
         for stored in self.read_all(names, END, 0):
             if stored.logged:

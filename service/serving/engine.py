@@ -25,8 +25,8 @@ from barcast.service.serving.live import Batch
 from barcast.service.serving.loader import WARM_GROUP, Loader
 from barcast.service.serving.locks import StreamLocks
 from barcast.service.serving.posts import Post, Receipt
+from barcast.service.store.log import Append
 from barcast.service.store.streams import Name, label
-from barcast.service.store.writes import Append
 
 LARGEST_BATCH = 4096
 GATHERING_TURNS = 2  # of the event loop: what a request takes from its socket to the queue

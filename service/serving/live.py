@@ -7,12 +7,11 @@ from barcast.model.live import stepping
 from barcast.model.live.planner import Move
 from barcast.service.serving.cache import CachedStream, StreamCache
 from barcast.service.serving.posts import Post, Receipt
+from barcast.service.store.log import NEIGHBOURS, Append, next_version
 from barcast.service.store.streams import Name
-from barcast.service.store.writes import Append, next_version
 
-FOLD_AFTER = 192  # log rows, and up to STAGGER more, since many streams fill up together
+FOLD_AFTER = 192  # changes in the log, and up to STAGGER more, since many streams fill up together
 STAGGER = 128
-NEIGHBOURS = 32  # streams that fold together, as their rows share pages
 
 
 class Batch:
@@ -40,7 +39,7 @@ class Batch:
                     stream.name,
                     move.bars,
                     stream.issued() if issuing else b"",
-                    stream.count,
+                    move.added,
                     stream.newest if stream.tail else None,
                     stream.unfinished,
                     post.settings,
@@ -60,7 +59,7 @@ class Batch:
                 self.cache.drop(post.name)
             elif changes:
                 stream.id, stream.version, stream.logged = outcome, append.becomes, stream.logged + 1
-                if stream.logged >= FOLD_AFTER and stream.logged >= FOLD_AFTER + outcome // NEIGHBOURS * 4 % STAGGER:
+                if stream.logged >= FOLD_AFTER and stream.logged >= FOLD_AFTER + outcome // NEIGHBOURS * 2 % STAGGER:
                     stream.logged, unfolded[post.name] = 0, None
             # A stream that was read after the post came had the right answer then, if the post changes nothing.
             if isinstance(outcome, int) or (post.warmings and not changes):

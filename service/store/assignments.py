@@ -11,6 +11,7 @@ from typing import NamedTuple
 from barcast.model.bars.settings import Settings
 from barcast.model.errors import BarcastError
 from barcast.model.snapshots.limits import MAX_MODELS
+from barcast.service.store import log
 from barcast.service.store.database import Connection
 from barcast.service.store.snapshots import Superseded, active_id, in_use, stamp, take_turn, unknown
 from barcast.service.store.streams import Name, parse_settings, settings_text
@@ -72,10 +73,7 @@ def change(connection: Connection, names: Iterable[Name], **changes: str | None)
             before[name] = parse_settings(text)
             settings = settings_text(before[name].model_copy(update=changes))
             connection.execute("UPDATE streams SET settings = ? WHERE id = ?", (settings, id))
-            link = (
-                "INSERT INTO log SELECT ?, ?, ?, ?, ?, MIN(id), MIN(id) FROM layouts"  # with no bars, so in any layout
-            )
-            connection.execute(link, (version, id, version - 1, b"", b""))
+            log.link(connection, id, version)
     require_usable(connection, changes.values())
     return before
 

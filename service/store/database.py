@@ -76,10 +76,9 @@ class Database(ABC):
         """
         return self.write()
 
-    def statement(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
-        """A write that is a transaction of its own, and so takes one round trip. Gives its rows."""
-        with self._turn(), self._connection() as connection:
-            return connection.execute(sql, parameters).fetchall()
+    def statements(self) -> AbstractContextManager[Connection]:
+        """On a shared database: each statement is a transaction of its own, and so takes one round trip."""
+        return self._connection()
 
     def notify(self, connection: Connection, topic: str) -> None:  # noqa: B027
         """Wakes the other nodes once this transaction commits. They also poll, so a lost wake-up only delays them."""

@@ -11,6 +11,7 @@ from barcast.model.errors import BarcastError
 from barcast.model.features.checkpoint import DamagedCheckpoint, checkpoint_count
 from barcast.model.forecast.record import Forecasts
 from barcast.model.layouts import Records
+from barcast.service.store import log
 from barcast.service.store.database import Connection, Database
 from barcast.service.store.records import NO_FORECASTS, decode, join_bars, join_forecasts, served, shadowed
 
@@ -88,7 +89,7 @@ class Stored:
     bars: Bars = field(default_factory=lambda: NO_BARS)
     checkpoints: tuple[bytes, ...] = (b"",)  # before bars 0, CHUNK, 2 * CHUNK ..., as far as they are folded
     earlier: int = 0  # how many bars it had before these
-    logged: int = 0  # rows in the log
+    logged: int = 0  # changes in the log
     unfolded: Sequence[Forecasts] = ()  # the issued forecasts in the log, in the layouts that they were stored in
     last_issued: Forecasts = field(default_factory=lambda: NO_FORECASTS)  # one, or none
 
@@ -101,15 +102,6 @@ _ENTRIES = """
     SELECT symbol, timeframe, id, version, generation, streams.bars, newest, unfinished, touched, settings,
            origins.bars, first_time
     FROM streams LEFT JOIN origins ON stream = id
-"""
-_UNFOLDED = """
-    WITH RECURSIVE chain AS (
-        SELECT log.*, folded FROM streams JOIN log ON log.version = streams.version AND stream = id
-        WHERE id = ? AND log.version > folded
-        UNION ALL
-        SELECT log.*, folded FROM chain JOIN log ON log.version = chain.previous AND log.stream = chain.stream
-        WHERE chain.previous > folded)
-    SELECT {} FROM (SELECT * FROM chain ORDER BY version) AS ordered
 """
 
 
@@ -202,7 +194,7 @@ class Streams:
         """The newest `limit` bars from `start` to `end`, both included, oldest first."""
         with self.database.read() as connection:
             entry = _existing(connection, name)
-            return entry, _bars(connection, entry.id, self._log(connection, entry.id)[1], start, end, limit)
+            return entry, _bars(connection, entry.id, self._log(connection, entry.id).bars, start, end, limit)
 
     def forecasts(
         self, name: Name, start: int = BEGINNING, end: int = END, limit: int = END, snapshot: str | None = None
@@ -219,7 +211,7 @@ class Streams:
 
         with self.database.read() as connection:
             stream = _existing(connection, name).id
-            return _issued(connection, stream, self._log(connection, stream)[2], start, end, limit, pick)[0]
+            return _issued(connection, stream, self._log(connection, stream).forecasts, start, end, limit, pick)[0]
 
     def track_record(self, name: Name, start: int, end: int, limit: int) -> tuple[Forecasts, Bars, Forecasts]:
         """The served `forecasts`; and, from the first of them on, the closed bars and the shadows' forecasts."""
@@ -233,15 +225,8 @@ class Streams:
         others = _between(join_forecasts(others), first, end, END) if (others := shadowed(runs)) else NO_FORECASTS
         return found, bars[: len(bars) - entry.unfinished], others
 
-    def _log(self, connection: Connection, stream: int) -> tuple[int, list[Bars], list[Forecasts]]:
-        """How many rows are not folded yet, and their bars and issued forecasts, oldest first."""
-        joined = self.database.joined.format
-        summary = f"""COUNT(*), MIN(bar_layout) < MAX(bar_layout) OR MIN(forecast_layout) < MAX(forecast_layout),
-                      MIN(bar_layout), {joined("bars")}, MIN(forecast_layout), {joined("issued")}"""
-        count, mixed, *whole = connection.execute(_UNFOLDED.format(summary), (stream,)).fetchone()
-        each = _UNFOLDED.format("bar_layout, bars, forecast_layout, issued")
-        rows = connection.execute(each, (stream,)).fetchall() if mixed else [whole]
-        return count, decode(connection, (row[:2] for row in rows)), decode(connection, rows)
+    def _log(self, connection: Connection, stream: int) -> log.Unfolded:
+        return log.unfolded(self.database, connection, stream)
 
 
 def _bars(connection: Connection, stream: int, logged: list[Bars], start: int, end: int, limit: int) -> Bars:

@@ -7,62 +7,24 @@ from operator import attrgetter
 
 import msgspec
 
-from barcast.model.bars.series import BAR, Bars
+from barcast.model.bars.series import Bars
 from barcast.model.bars.settings import Settings
 from barcast.model.errors import BarcastError
-from barcast.model.forecast.record import FORECAST, Forecasts
+from barcast.model.forecast.record import Forecasts
 from barcast.model.layouts import Layout
+from barcast.service.store import log
 from barcast.service.store.database import Connection, Database
+from barcast.service.store.log import Append
 from barcast.service.store.records import NO_FORECASTS, LayoutIds, fold_forecasts
 from barcast.service.store.streams import BEGINNING, CHUNK, DEFAULTS, Entry, Name, Stored, is_sound, settings_text
 
-BLOBS_A_COMMIT, ROWS_A_COMMIT = 4, 400
+BLOBS_A_COMMIT = 4
 APPEND_ATTEMPTS = 8  # each leaves out the streams that another node has changed meanwhile
 ABANDONED_AFTER = 3600  # seconds for which a blob may wait to be published
-
-_sent = attrgetter("id", "version", "becomes", "total", "newest", "unfinished", "bars", "issued")
-# The rows come as JSON, which takes a fraction of the time that psycopg needs for as many parameters.
-_APPEND = """
-    WITH current AS (
-        SELECT locked.*, sent FROM jsonb_array_elements(?::jsonb) AS sent, LATERAL (
-            SELECT id, version FROM streams WHERE id = (sent -> 0)::bigint AND version = (sent -> 1)::bigint
-            FOR UPDATE) AS locked),
-    moved AS (
-        UPDATE streams SET version = (sent -> 2)::bigint, bars = (sent -> 3)::bigint, newest = (sent ->> 4)::bigint,
-            unfinished = (sent -> 5)::boolean::int, touched = ?
-        FROM current WHERE streams.id = current.id AND streams.id = ANY (ARRAY(SELECT id FROM current))),
-    logged AS (
-        INSERT INTO log SELECT (sent -> 2)::bigint, id, version, decode(sent ->> 6, 'base64'),
-            decode(sent ->> 7, 'base64'), (sent -> 8)::bigint, (sent -> 9)::bigint
-        FROM current)
-    SELECT id, pg_notify('barcast', 'streams')::text FROM current
-"""
 
 
 class Conflict(Exception):
     """The stream changed after it was read: read it and plan again."""
-
-
-def next_version(version: int, now: float) -> int:
-    """A live change's version is the time in microseconds, unless the clock is behind."""
-    return microseconds if (microseconds := int(now * 1e6)) > version else version + 1
-
-
-class Append(msgspec.Struct, gc=False):
-    """Live bars for the log. With no bars and no settings it only checks that the version is still current."""
-
-    id: int
-    version: int
-    name: Name
-    bars: bytes
-    issued: bytes
-    total: int
-    newest: int | None
-    unfinished: bool
-    settings: Settings | None
-    becomes: int  # the next version: see `next_version`
-    bar_layout: Layout = BAR
-    forecast_layout: Layout = FORECAST
 
 
 @dataclass
@@ -87,73 +49,51 @@ class Writes:
         self._layouts = LayoutIds(database)
 
     def append(self, appends: Sequence[Append]) -> list[int | Exception]:
-        """Commits what it can in one transaction. For each: the stream's id, or why it was left out."""
+        """Commits what it can. For each: the stream's id, or why it was left out."""
         outcomes: dict[Name, int | Exception] = {}  # of new streams, and of those that were left out
         todo, ids, self.database.live_at = appends, self._layouts, time.monotonic()
         for each in appends:
             _ = ids[each.bar_layout], ids[each.forecast_layout]  # which commits any that is new
-        if self.database.shared:
-            todo = sorted(appends, key=attrgetter("id", "name"))  # every node locks in one order, so none deadlock
-            if all(each.id and each.bars and not each.settings for each in todo):
-                return self._append_at_once(appends, todo, ids)
-        for _attempt in range(APPEND_ATTEMPTS):
+        if self.database.shared and all(each.id and each.bars and not each.settings for each in appends):
+            with self.database.statements() as connection:  # the usual batch takes one round trip
+                todo = log.add_at_once(connection, appends, ids)
+        for _attempt in range(APPEND_ATTEMPTS if todo else 0):
             try:
                 with self.database.write() as connection:
                     done = self._append(connection, todo, ids)
-                outcomes |= done
+                todo, outcomes = (), outcomes | done
                 break
             except Conflict:
                 with self.database.read() as connection:
                     outcomes |= {each.name: Conflict() for each in todo if each.id and _is_stale(connection, each)}
                 todo = [each for each in todo if each.name not in outcomes]
-        else:
-            outcomes |= {each.name: Conflict() for each in todo}
+        outcomes |= {each.name: Conflict() for each in todo}
         return [outcomes.get(each.name, each.id) for each in appends] if outcomes else [each.id for each in appends]
-
-    def _append_at_once(
-        self, appends: Sequence[Append], in_order: list[Append], ids: dict[Layout, int]
-    ) -> list[int | Exception]:
-        """The usual batch, of bars for streams that exist, in one round trip to PostgreSQL."""
-        rows = [(*_sent(each), ids[each.bar_layout], ids[each.forecast_layout]) for each in in_order]
-        moved = dict(self.database.statement(_APPEND, (msgspec.json.encode(rows).decode(), time.time())))
-        return [each.id if each.id in moved else Conflict() for each in appends]
 
     def _append(
         self, connection: Connection, appends: Sequence[Append], ids: dict[Layout, int]
     ) -> dict[Name, int | Exception]:
         outcomes: dict[Name, int | Exception] = {}
-        now, room = time.time(), None
-        updates, logged, settings = [], [], []
-        for each in appends:
-            if not (stream := each.id):
+        changes, room = [], None
+        # Every node creates streams in one order, so none deadlock.
+        for each in sorted(appends, key=attrgetter("name")) if self.database.shared else appends:
+            if not each.id:
                 room = self._room(connection) if room is None else room - 1
                 try:
                     self._require_room(room, 1)
-                    stream = outcomes[each.name] = _create(connection, each.name)
+                    each = msgspec.structs.replace(each, id=_create(connection, each.name))
+                    outcomes[each.name] = each.id
                 except (Conflict, BarcastError) as refusal:
                     outcomes[each.name] = refusal
                     continue
             if each.bars or each.settings:
-                becomes, version = each.becomes, each.version
-                updates.append((becomes, each.total, each.newest, int(each.unfinished), now, stream, version))
-                bar_layout, forecast_layout = ids[each.bar_layout], ids[each.forecast_layout]
-                logged.append((becomes, stream, version, each.bars, each.issued, bar_layout, forecast_layout))
+                changes.append(each)
             elif _is_stale(connection, each):
                 outcomes[each.name] = Conflict()
-            if each.settings:
-                settings.append((settings_text(each.settings), stream))
-        if updates:
-            updated = connection.update(
-                """UPDATE streams SET version = ?, bars = ?, newest = ?, unfinished = ?, touched = ?
-                   WHERE id = ? AND version = ?""",
-                *updates,
-            )
-            if updated != len(updates):
-                raise Conflict
-            connection.executemany("INSERT INTO log VALUES (?, ?, ?, ?, ?, ?, ?)", logged)
-            if settings:
-                connection.executemany("UPDATE streams SET settings = ? WHERE id = ?", settings)
-            self.database.notify(connection, "streams")
+        if changes and (log.add_at_once if self.database.shared else log.add)(connection, changes, ids):
+            raise Conflict
+        if settings := [(settings_text(each.settings), each.id) for each in changes if each.settings]:
+            connection.executemany("UPDATE streams SET settings = ? WHERE id = ?", settings)
         return outcomes
 
     def _room(self, connection: Connection) -> int:
@@ -262,26 +202,6 @@ class Writes:
                 for table in ("origins", "issued"):
                     connection.execute(f"DELETE FROM {table} WHERE stream = ?", (entry.id,))
         self._discard(retired)
-
-    def compact(self) -> int:
-        """Deletes the log rows that are folded, or whose stream is gone, a few pages a commit. Gives how many stay."""
-        after, left = -1, 0
-        with self.database.read() as connection:
-            (last,) = connection.execute("SELECT COALESCE(MAX(version), -1) FROM log").fetchone()
-        while after < last:
-            with self.database.write_unsynced() as connection:
-                through, rows = connection.execute(
-                    """SELECT MAX(version), COUNT(*)
-                       FROM (SELECT version FROM log WHERE version > ? ORDER BY version LIMIT ?) AS next_rows""",
-                    (after, ROWS_A_COMMIT),
-                ).fetchone()
-                deleted = connection.update(
-                    """DELETE FROM log WHERE version > ? AND version <= ?
-                       AND version <= COALESCE((SELECT folded FROM streams WHERE id = stream), version)""",
-                    (after, through),
-                )
-                after, left = through or last, left + max(0, rows - deleted)
-        return left
 
     def sweep(self) -> None:
         """Removes the blobs of writes that were cut short."""

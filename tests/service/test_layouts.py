@@ -22,9 +22,10 @@ from barcast.model.snapshots import capture
 from barcast.model.snapshots.snapshot import bundled
 from barcast.service.store import backup
 from barcast.service.store.database import StoreError, open_database
+from barcast.service.store.log import Append
 from barcast.service.store.migrations import FORMAT, migrate, stored_format
 from barcast.service.store.streams import DEFAULTS, Streams
-from barcast.service.store.writes import Append, Rewrite, Writes
+from barcast.service.store.writes import Rewrite, Writes
 from tests.released.test_released import unpack
 
 BARS = simulate(20)
@@ -69,7 +70,7 @@ def test_a_stream_may_change_its_layouts_in_any_order(database):
                 bar["inputs"][each] = index
             issued["time"], issued["row"]["horizons"] = bar["time"], np.arange(horizons) + 1
             id, version = streams.read(name).entry[1:3]
-            records, state = (bar.tobytes(), issued.tobytes()), (index + 1, int(bar["time"][0]), False, None)
+            records, state = (bar.tobytes(), issued.tobytes()), (1, int(bar["time"][0]), False, None)
             writes.append([Append(id, version, name, *records, *state, version + 1, layout, issued.dtype)])
             if folds:
                 stored = streams.read(name)
@@ -102,8 +103,9 @@ def old(request, tmp_path):
 
 def contents(location):
     with closing(open_database(location, create=False)) as database, database.read() as connection:
-        tables = "blobs ORDER BY id", "log ORDER BY version", "issued ORDER BY 1, 2"
-        return stored_format(connection), [connection.execute(f"SELECT * FROM {each}").fetchall() for each in tables]
+        logged = "version, stream, previous, bars, issued FROM log ORDER BY 1, 2"
+        tables = "* FROM blobs ORDER BY id", logged, "* FROM issued ORDER BY 1, 2"
+        return stored_format(connection), [connection.execute(f"SELECT {each}").fetchall() for each in tables]
 
 
 def test_a_killed_migration_changes_nothing_and_a_whole_one_rewrites_no_blob(old):

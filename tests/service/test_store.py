@@ -1,22 +1,26 @@
 """The store's own promises, on SQLite and on PostgreSQL."""
 
+import itertools
 from contextlib import nullcontext
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from barcast.model.bars.settings import Settings
 from barcast.model.bars.simulate import simulate
 from barcast.model.errors import BarcastError
 from barcast.model.forecast.record import FORECAST
+from barcast.service.store import log
 from barcast.service.store import writes as writing
 from barcast.service.store.database import StoreError, open_database
+from barcast.service.store.log import Append, next_version
 from barcast.service.store.migrations import FORMAT
 from barcast.service.store.streams import CHUNK, END, Streams, parse_settings, settings_text
-from barcast.service.store.writes import Append, Conflict, Rewrite, Writes, next_version
+from barcast.service.store.writes import Conflict, Rewrite, Writes
 
 BARS, NAME = simulate(8 * CHUNK + 50), ("X", 3600)
 
@@ -40,7 +44,7 @@ def live(entry, index):
         entry.name,
         bar,
         issued.tobytes(),
-        index + 1,
+        index + 1 - entry.bars,
         time,
         False,
         None,
@@ -124,18 +128,56 @@ def test_space_is_given_back(store, database, monkeypatch):
 
 def test_compacting_deletes_only_what_is_folded_or_gone(store, database, monkeypatch):
     streams, writes = store
-    monkeypatch.setattr(writing, "ROWS_A_COMMIT", 4)
+    monkeypatch.setattr(log, "ROWS_A_COMMIT", 4)
     names = NAME, ("IDLE", 60), ("GONE", 60)
     for index in range(10):
         writes.append([live(streams.read(name).entry, index) for name in names])
         if index == 6:
             writes.rewrite([whole(stored := streams.read(NAME), stored.bars, changes=False)])
     writes.delete(streams.entry(names[2]))
-    writes.compact()
-    with database.read() as connection:
-        assert connection.execute("SELECT COUNT(*) FROM log").fetchone()[0] == 3 + 10
+    assert (log.compact(database), sorted(log.stragglers(database))) == (3 * 10, sorted(names[:2]))
+    writes.rewrite([whole(stored := streams.read(names[1]), stored.bars, changes=False)])
+    assert (log.compact(database), log.stragglers(database)) == (3 * 3, [NAME])
     for name in names[:2]:
         assert (streams.read(name).bars.tobytes(), len(streams.forecasts(name))) == (BARS[:10].tobytes(), 10)
+
+
+def test_streams_that_share_rows_of_the_log_each_keep_their_own_bars(database):
+    streams, writes, numbers = Streams(database), Writes(database, max_streams=999), itertools.count()
+    odd_ones = st.dictionaries(st.integers(0, 19), st.sampled_from(["rests", "stale", "silent", "folds"]), max_size=3)
+
+    @settings(max_examples=12)
+    @given(st.lists(odd_ones, min_size=2, max_size=6), st.permutations(range(20)))
+    def check(rounds, order):
+        names = [(f"S{next(numbers)}", 3600) for _ in range(20)]
+        bars, issued = dict.fromkeys(names, b""), dict.fromkeys(names, b"")
+        for index, odd in enumerate([{}, *rounds]):
+            sent = {}
+            for at in order if index else range(20):
+                stored = streams.read(names[at])
+                if odd.get(at) == "folds":
+                    writes.rewrite([whole(stored, stored.bars, changes=False)])
+                bar, forecast = BARS[index : index + 1].copy(), np.zeros(int(odd.get(at) != "silent"), FORECAST)
+                bar["volume"] = forecast["close"] = at
+                forecast["time"] = bar["time"]
+                own = {"bars": bar.tobytes(), "issued": forecast.tobytes(), "added": 1, "becomes": 10 * index + 10}
+                if odd.get(at) != "rests":
+                    version = stored.entry.version - (odd.get(at) == "stale")
+                    sent[at] = msgspec.structs.replace(live(stored.entry, index), version=version, **own)
+            for (at, append), outcome in zip(sent.items(), writes.append([*sent.values()]), strict=True):
+                assert isinstance(outcome, Conflict) == (odd.get(at) == "stale")
+                if isinstance(outcome, int):
+                    bars[append.name] += append.bars
+                    issued[append.name] += append.issued
+            log.compact(database)
+        for name in names:
+            stored = streams.read(name)
+            assert (stored.bars.tobytes(), stored.entry.bars) == (bars[name], len(stored.bars))
+            assert streams.forecasts(name).tobytes() == issued[name]
+
+    check()
+    with database.read() as connection:
+        assert connection.execute("SELECT MAX(last_stream - stream) FROM log").fetchone()[0] == log.NEIGHBOURS - 1
 
 
 def test_any_range_reads_the_same_from_chunks_and_log(store):

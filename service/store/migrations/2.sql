@@ -12,12 +12,27 @@ ALTER TABLE streams RENAME COLUMN layout TO generation;
 ALTER TABLE issued RENAME COLUMN layout TO generation;
 ALTER TABLE blobs ADD COLUMN layout BIGINT NOT NULL DEFAULT 110746838937934;
 ALTER TABLE issued ADD COLUMN layout BIGINT NOT NULL DEFAULT 95432920441806;
-ALTER TABLE log ADD COLUMN bar_layout BIGINT NOT NULL DEFAULT 110746838937934;
-ALTER TABLE log ADD COLUMN forecast_layout BIGINT NOT NULL DEFAULT 95432920441806;
 -- Its writes name no layout, and must fail too. SQLite cannot drop a default, but there one server has the folder.
 {only_postgres} ALTER TABLE blobs ALTER COLUMN layout DROP DEFAULT;
 {only_postgres} ALTER TABLE issued ALTER COLUMN layout DROP DEFAULT;
-{only_postgres} ALTER TABLE log ALTER COLUMN bar_layout DROP DEFAULT, ALTER COLUMN forecast_layout DROP DEFAULT;
+-- A row of the log now holds one change to the streams from `stream` to `last_stream`: see log.py. Its rows are too
+-- wide for SQLite to cluster, since it would read a whole row for each comparison of keys.
+ALTER TABLE log RENAME TO old_log;
+CREATE TABLE log (
+    version BIGINT NOT NULL,
+    stream BIGINT NOT NULL,
+    last_stream BIGINT NOT NULL,
+    previous BIGINT NOT NULL,
+    bar_layout BIGINT NOT NULL,
+    forecast_layout BIGINT NOT NULL,
+    bars {bytes} NOT NULL,
+    issued {bytes} NOT NULL,
+    CONSTRAINT log_key PRIMARY KEY (version, stream)
+);
+{only_postgres} ALTER TABLE log ALTER bars SET STORAGE EXTERNAL, ALTER issued SET STORAGE EXTERNAL;
+{only_postgres} ALTER TABLE log SET (toast_tuple_target = 8160);
+INSERT INTO log SELECT version, stream, stream, previous, 110746838937934, 95432920441806, bars, issued FROM old_log;
+DROP TABLE old_log;
 -- An entry with `streams` gave them `snapshot` as their own model ('' is none), and lists what each had before.
 ALTER TABLE activations ADD COLUMN streams TEXT;
 -- For a stream that is built from ticks: the newest ones' time and checksums, as JSON.

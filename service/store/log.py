@@ -1,0 +1,180 @@
+"""The log, where live bars and their forecasts wait to be folded into their streams' chunks.
+
+A row holds one change to a run of streams with consecutive ids, which stood at one version and moved alike. So a
+scanner that sends a bar for each of its symbols writes one row for every NEIGHBOURS of them. Each stream has an equal
+share of the row's bars and forecasts, and finds its change before that at the `previous` version.
+"""
+
+import time
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import msgspec
+
+from barcast.model.bars.series import BAR, Bars
+from barcast.model.bars.settings import Settings
+from barcast.model.forecast.record import FORECAST, Forecasts
+from barcast.model.layouts import Layout
+from barcast.service.store.database import Connection, Database
+from barcast.service.store.records import decode
+
+NEIGHBOURS = 16  # no run crosses a multiple of this, so changing it takes a migration
+ROWS_A_COMMIT = 100
+
+_OWN_ROW = f"stream BETWEEN id / {NEIGHBOURS} * {NEIGHBOURS} AND id AND last_stream >= id"
+_SHARE = """substr(log.{0}, CAST((id - stream) * length(log.{0}) / (last_stream - stream + 1) + 1 AS INTEGER),
+                   CAST(length(log.{0}) / (last_stream - stream + 1) AS INTEGER)) AS {0}"""
+_CHANGE = f"""id, folded, log.version, log.previous, log.bar_layout, log.forecast_layout,
+              {_SHARE.format("bars")}, {_SHARE.format("issued")}"""
+_UNFOLDED = f"""
+    WITH RECURSIVE chain AS (
+        SELECT {_CHANGE} FROM streams JOIN log ON log.version = streams.version AND {_OWN_ROW}
+        WHERE id = ? AND log.version > folded
+        UNION ALL
+        SELECT {_CHANGE} FROM chain JOIN log ON log.version = chain.previous AND {_OWN_ROW}
+        WHERE chain.previous > folded)
+    SELECT {{}} FROM (SELECT * FROM chain ORDER BY version) AS ordered
+"""
+# The runs come as JSON, which takes a fraction of the time that psycopg needs for as many parameters. Every node locks
+# streams in the order of their ids, so none deadlock.
+_ADD_ON_POSTGRES = """
+    WITH sent AS MATERIALIZED (
+        SELECT run, ARRAY(
+            SELECT id FROM streams WHERE id BETWEEN (run -> 1)::bigint AND (run -> 2)::bigint
+            AND version = (run -> 3)::bigint ORDER BY id FOR UPDATE) AS ids
+        FROM jsonb_array_elements(?::jsonb) AS run),
+    current AS (SELECT * FROM sent WHERE cardinality(ids) > (run -> 2)::bigint - (run -> 1)::bigint),
+    moved AS (
+        UPDATE streams SET version = (run -> 0)::bigint, bars = bars + (run -> 8)::bigint, newest = (run ->> 9)::bigint,
+            unfinished = (run -> 10)::int, touched = ?
+        FROM (SELECT run, unnest(ids) AS member FROM current) AS members
+        WHERE id = member AND id = ANY (ARRAY(SELECT unnest(ids) FROM current))),
+    logged AS (
+        INSERT INTO log SELECT (run -> 0)::bigint, ids[1], (run -> 2)::bigint, (run -> 3)::bigint, (run -> 4)::bigint,
+            (run -> 5)::bigint, decode(run ->> 6, 'base64'), decode(run ->> 7, 'base64')
+        FROM current)
+    SELECT ARRAY(SELECT unnest(ids) FROM current), pg_notify('barcast', 'streams')::text
+"""
+_MOVE = """UPDATE streams SET version = ?1, bars = bars + ?5, newest = ?6, unfinished = ?7, touched = ?8
+           WHERE id BETWEEN ?2 AND ?3 AND version = ?4"""
+_alike = attrgetter("version", "becomes", "added", "newest", "unfinished", "bar_layout", "forecast_layout")
+
+
+def next_version(version: int, now: float) -> int:
+    """A live change's version is the time in microseconds, unless the clock is behind."""
+    return microseconds if (microseconds := int(now * 1e6)) > version else version + 1
+
+
+class Append(msgspec.Struct, gc=False):
+    """Live bars for one stream. With no bars and no settings it only checks that the version is still current."""
+
+    id: int
+    version: int
+    name: tuple[str, int]
+    bars: bytes
+    issued: bytes
+    added: int
+    newest: int | None
+    unfinished: bool
+    settings: Settings | None
+    becomes: int  # the next version: see `next_version`
+    bar_layout: Layout = BAR
+    forecast_layout: Layout = FORECAST
+
+
+class Unfolded(NamedTuple):
+    """How many changes a stream has in the log, and their bars and issued forecasts, oldest first."""
+
+    changes: int
+    bars: list[Bars]
+    forecasts: list[Forecasts]
+
+
+def add(connection: Connection, appends: Sequence[Append], ids: Mapping[Layout, int]) -> Sequence[Append]:
+    """On SQLite: moves the streams on. If one is not current it leaves them all out, and the caller must roll back."""
+    rows, now = _rows(appends, ids), time.time()
+    if connection.update(_MOVE, *[(*row[:4], *row[8:], now) for row in rows]) < len(appends):
+        return appends
+    connection.executemany("INSERT INTO log VALUES (?, ?, ?, ?, ?, ?, ?, ?)", [row[:8] for row in rows])
+    return ()
+
+
+def add_at_once(connection: Connection, appends: Sequence[Append], ids: Mapping[Layout, int]) -> Sequence[Append]:
+    """On PostgreSQL, in one statement. Gives those that it left out, since a stream of their run was not current."""
+    sent = msgspec.json.encode(_rows(appends, ids)).decode()
+    moved = set(connection.execute(_ADD_ON_POSTGRES, (sent, time.time())).fetchone()[0])
+    return [each for each in appends if each.id not in moved]
+
+
+def _rows(appends: Sequence[Append], ids: Mapping[Layout, int]) -> list[tuple[Any, ...]]:
+    """For each run: its row of the log, then the bars added, the newest time, and whether that bar is unfinished."""
+    runs: list[tuple[int, Any, list[bytes], list[bytes]]] = []
+    following, shared = 0, None
+    for each in sorted(appends, key=attrgetter("id")):
+        own = _alike(each), len(each.bars), len(each.issued)
+        if each.id != following or own != shared or not following % NEIGHBOURS:
+            runs.append((each.id, own[0], bars := [], issued := []))
+        bars.append(each.bars)
+        issued.append(each.issued)
+        following, shared = each.id + 1, own
+    return [
+        (
+            *(becomes, first, first + len(bars) - 1, version, ids[bar_layout], ids[forecast_layout]),
+            *(b"".join(bars), b"".join(issued), added, newest, int(unfinished)),
+        )
+        for first, (version, becomes, added, newest, unfinished, bar_layout, forecast_layout), bars, issued in runs
+    ]
+
+
+def link(connection: Connection, stream: int, version: int) -> None:
+    """Logs a change with no bars, from the version before. Any layout will do for it."""
+    insert = "INSERT INTO log SELECT ?, ?, ?, ?, MIN(id), MIN(id), ?, ? FROM layouts"
+    connection.execute(insert, (version, stream, stream, version - 1, b"", b""))
+
+
+def unfolded(database: Database, connection: Connection, stream: int) -> Unfolded:
+    """It reads one joined row unless the layouts differ, since each row would take the GIL from live bars."""
+    joined = database.joined.format
+    summary = f"""COUNT(*), MIN(bar_layout) < MAX(bar_layout) OR MIN(forecast_layout) < MAX(forecast_layout),
+                  MIN(bar_layout), {joined("bars")}, MIN(forecast_layout), {joined("issued")}"""
+    count, mixed, *whole = connection.execute(_UNFOLDED.format(summary), (stream,)).fetchone()
+    each = _UNFOLDED.format("bar_layout, bars, forecast_layout, issued")
+    rows = connection.execute(each, (stream,)).fetchall() if mixed else [whole]
+    return Unfolded(count, decode(connection, (row[:2] for row in rows)), decode(connection, rows))
+
+
+def compact(database: Database) -> int:
+    """Deletes the rows whose streams are all folded or gone, a few pages a commit. Gives how many changes stay."""
+    after = -1
+    with database.read() as connection:
+        (last,) = connection.execute("SELECT COALESCE(MAX(version), -1) FROM log").fetchone()
+    while after < last:
+        with database.write_unsynced() as connection:
+            (through,) = connection.execute(
+                """SELECT COALESCE(MAX(version), ?)
+                   FROM (SELECT version FROM log WHERE version > ? ORDER BY version LIMIT ?) AS next_rows""",
+                (last, after, ROWS_A_COMMIT),
+            ).fetchone()
+            connection.execute(
+                """DELETE FROM log WHERE version > ? AND version <= ? AND NOT EXISTS (
+                       SELECT 1 FROM streams WHERE id BETWEEN stream AND last_stream AND folded < log.version)""",
+                (after, through),
+            )
+        after = through
+    with database.read() as connection:
+        return int(connection.execute("SELECT COALESCE(SUM(last_stream - stream + 1), 0) FROM log").fetchone()[0])
+
+
+def stragglers(database: Database) -> list[tuple[str, int]]:
+    """The streams that keep a row from being deleted, though it holds a deleted stream's bars or is mostly folded."""
+    with database.read() as connection:
+        return connection.execute(
+            """WITH held AS (
+                   SELECT log.version, stream, last_stream FROM log JOIN streams ON id BETWEEN stream AND last_stream
+                   WHERE stream < last_stream GROUP BY log.version, stream, last_stream
+                   HAVING COUNT(*) <= last_stream - stream
+                       OR 2 * COUNT(*) FILTER (WHERE folded < log.version) <= COUNT(*))
+               SELECT DISTINCT symbol, timeframe
+               FROM held JOIN streams ON id BETWEEN stream AND last_stream AND folded < held.version"""
+        ).fetchall()

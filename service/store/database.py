@@ -46,8 +46,7 @@ class Database(ABC):
     shared: bool  # whether other nodes may write too
     trouble: str | None = None  # why nothing can be stored, as `maintain` last found
     skip_locked: str  # ends a SELECT that claims rows
-    joined: str  # the aggregate that joins a column's bytes, in the order of `version`
-    dialect: dict[str, str]  # what the migrations leave to each kind of database
+    dialect: dict[str, str]  # the words of SQL that differ between the kinds of database
     _begin_read: str
     _begin_write: str
     _failure: type[Exception]

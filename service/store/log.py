@@ -7,10 +7,12 @@ share of the row's bars and forecasts, and finds its change before that at the `
 
 import time
 from collections.abc import Mapping, Sequence
-from operator import attrgetter
-from typing import Any, NamedTuple
+from itertools import groupby
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
+import numpy as np
 
 from barcast.model.bars.series import BAR, Bars
 from barcast.model.bars.settings import Settings
@@ -21,20 +23,20 @@ from barcast.service.store.records import decode
 
 NEIGHBOURS = 16  # no run crosses a multiple of this, so changing it takes a migration
 ROWS_A_COMMIT = 100
+Change: TypeAlias = tuple[int, bytes, int, bytes]  # a layout and bars, then a layout and forecasts
 
-_OWN_ROW = f"stream BETWEEN id / {NEIGHBOURS} * {NEIGHBOURS} AND id AND last_stream >= id"
-_SHARE = """substr(log.{0}, CAST((id - stream) * length(log.{0}) / (last_stream - stream + 1) + 1 AS INTEGER),
-                   CAST(length(log.{0}) / (last_stream - stream + 1) AS INTEGER)) AS {0}"""
-_CHANGE = f"""id, folded, log.version, log.previous, log.bar_layout, log.forecast_layout,
-              {_SHARE.format("bars")}, {_SHARE.format("issued")}"""
+# The rows of the streams from `low` to `high`, joined into one: each row that is read takes the GIL from live bars.
+_IN_CHAIN = f"""wanted CROSS JOIN chain CROSS JOIN log
+    WHERE log.version = chain.version AND chain.version > least_folded
+    AND stream BETWEEN low / {NEIGHBOURS} * {NEIGHBOURS} AND high AND last_stream >= low"""
 _UNFOLDED = f"""
-    WITH RECURSIVE chain AS (
-        SELECT {_CHANGE} FROM streams JOIN log ON log.version = streams.version AND {_OWN_ROW}
-        WHERE id = ? AND log.version > folded
-        UNION ALL
-        SELECT {_CHANGE} FROM chain JOIN log ON log.version = chain.previous AND {_OWN_ROW}
-        WHERE chain.previous > folded)
-    SELECT {{}} FROM (SELECT * FROM chain ORDER BY version) AS ordered
+    WITH RECURSIVE wanted (low, high, least_folded) AS (SELECT CAST(? AS BIGINT), CAST(? AS BIGINT), CAST(? AS BIGINT)),
+    chain (version) AS (
+        SELECT version FROM streams, wanted WHERE id BETWEEN low AND high UNION SELECT previous FROM {_IN_CHAIN})
+    SELECT string_agg(concat_ws(' ', log.version, stream, last_stream, bar_layout, forecast_layout,
+                                length(bars), length(issued)), ' '),
+           CAST(string_agg(bars, '') AS {{bytes}}), CAST(string_agg(issued, '') AS {{bytes}})
+    FROM {_IN_CHAIN}
 """
 # The runs come as JSON, which takes a fraction of the time that psycopg needs for as many parameters. Every node locks
 # streams in the order of their ids, so none deadlock.
@@ -58,6 +60,7 @@ _ADD_ON_POSTGRES = """
 """
 _MOVE = """UPDATE streams SET version = ?1, bars = bars + ?5, newest = ?6, unfinished = ?7, touched = ?8
            WHERE id BETWEEN ?2 AND ?3 AND version = ?4"""
+_layout_and_bars = itemgetter(0, 1)
 _alike = attrgetter("version", "becomes", "added", "newest", "unfinished", "bar_layout", "forecast_layout")
 
 
@@ -133,15 +136,32 @@ def link(connection: Connection, stream: int, version: int) -> None:
     connection.execute(insert, (version, stream, stream, version - 1, b"", b""))
 
 
-def unfolded(database: Database, connection: Connection, stream: int) -> Unfolded:
-    """It reads one joined row unless the layouts differ, since each row would take the GIL from live bars."""
-    joined = database.joined.format
-    summary = f"""COUNT(*), MIN(bar_layout) < MAX(bar_layout) OR MIN(forecast_layout) < MAX(forecast_layout),
-                  MIN(bar_layout), {joined("bars")}, MIN(forecast_layout), {joined("issued")}"""
-    count, mixed, *whole = connection.execute(_UNFOLDED.format(summary), (stream,)).fetchone()
-    each = _UNFOLDED.format("bar_layout, bars, forecast_layout, issued")
-    rows = connection.execute(each, (stream,)).fetchall() if mixed else [whole]
-    return Unfolded(count, decode(connection, (row[:2] for row in rows)), decode(connection, rows))
+def unfolded(database: Database, connection: Connection, folded: Mapping[int, int]) -> dict[int, Unfolded]:
+    """For the streams with these ids, each of which is `folded` up to a version."""
+    query = _UNFOLDED.format(**database.dialect)
+    changes: dict[int, list[Change]] = {stream: [] for stream in folded}
+    for _, neighbours in groupby(sorted(folded), lambda stream: stream // NEIGHBOURS):
+        wanted = {stream: folded[stream] for stream in neighbours}
+        joined = connection.execute(query, (min(wanted), max(wanted), min(wanted.values()))).fetchone()
+        if joined[0]:
+            _share_out(joined[0], joined[1] or b"", joined[2] or b"", wanted, changes)
+    return {
+        stream: Unfolded(len(own), decode(connection, map(_layout_and_bars, own)), decode(connection, own))
+        for stream, own in changes.items()
+    }
+
+
+def _share_out(rows: str, bars: bytes, issued: bytes, wanted: dict[int, int], changes: dict[int, list[Change]]) -> None:
+    """`rows` describes the joined rows, which come in any order."""
+    table, low, high = np.fromstring(rows, np.int64, sep=" ").reshape(-1, 7), min(wanted), max(wanted)
+    versions, firsts, lasts, lengths = table[:, 0], table[:, 1:2], table[:, 2:3], table[:, 5:]
+    sizes = lengths // (lasts - firsts + 1)
+    table = np.hstack([table[:, :5], sizes, lengths.cumsum(axis=0) - lengths - firsts * sizes])[versions.argsort()]
+    for version, first, last, bar_layout, layout, bar_size, size, bars_at, issued_at in table.tolist():
+        for stream in range(max(first, low), min(last, high) + 1):
+            if version > wanted.get(stream, version):
+                bar, at = bars_at + stream * bar_size, issued_at + stream * size
+                changes[stream].append((bar_layout, bars[bar : bar + bar_size], layout, issued[at : at + size]))
 
 
 def compact(database: Database) -> int:

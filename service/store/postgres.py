@@ -41,7 +41,6 @@ class Session:
 class Postgres(Database):
     shared = True
     skip_locked = "FOR UPDATE SKIP LOCKED"
-    joined = "string_agg({}, '' ORDER BY version)"
     _begin_read = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
     _begin_write = "BEGIN"
     _failure = psycopg.Error

@@ -49,7 +49,6 @@ class Session(apsw.Connection):
 class Sqlite(Database):
     shared = False
     skip_locked = ""
-    joined = "CAST(group_concat({}, '') AS BLOB)"  # it keeps a subquery's order
     _begin_read = "BEGIN"
     _begin_write = "BEGIN IMMEDIATE"
     _failure = apsw.Error

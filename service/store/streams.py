@@ -79,6 +79,7 @@ class Entry(NamedTuple):
     settings: Settings = DEFAULTS
     origin_bars: int = 0  # of those, the ones that are no longer stored
     origin_time: int = BEGINNING
+    folded: int = 0  # the version up to which its chunks hold everything
 
 
 @dataclass(frozen=True)
@@ -100,14 +101,14 @@ class Stored:
 
 _ENTRIES = """
     SELECT symbol, timeframe, id, version, generation, streams.bars, newest, unfinished, touched, settings,
-           origins.bars, first_time
+           origins.bars, first_time, folded
     FROM streams LEFT JOIN origins ON stream = id
 """
 
 
 def _entry(row: Any) -> Entry:
-    origin = (0, BEGINNING) if row[10] is None else row[10:]
-    return Entry((row[0], row[1]), *row[2:7], bool(row[7]), row[8], parse_settings(row[9]), *origin)  # type: ignore[call-arg]
+    origin = (0, BEGINNING) if row[10] is None else row[10:12]
+    return Entry((row[0], row[1]), *row[2:7], bool(row[7]), row[8], parse_settings(row[9]), *origin, row[12])  # type: ignore[call-arg]
 
 
 def _find(connection: Connection, name: Name) -> Entry:
@@ -167,20 +168,22 @@ class Streams:
         return self.read_all([name], since=since, context=context)[0]
 
     def read_all(self, names: Sequence[Name], *, since: int, context: int) -> list[Stored]:
-        """Streams with neighbouring ids share pages of the log, which one transaction reads only once."""
+        """Streams with neighbouring ids share rows of the log, which are read only once."""
         with self.database.read() as connection:
-            return [self._read(connection, name, since, context) for name in names]
+            entries = [_find(connection, name) for name in names]
+            logs = log.unfolded(self.database, connection, {each.id: each.folded for each in entries if each.id})
+            return [
+                self._read(connection, each, logs[each.id], since, context) if each.id else Stored(each)
+                for each in entries
+            ]
 
-    def _read(self, connection: Connection, name: Name, since: int, context: int) -> Stored:
-        entry = _find(connection, name)
-        if not entry.id:
-            return Stored(entry)
+    def _read(self, connection: Connection, entry: Entry, changes: log.Unfolded, since: int, context: int) -> Stored:
         chunks = connection.execute(
             """SELECT earlier, checkpoint, layout, bars FROM chunks JOIN blobs ON id = blob
                WHERE stream = ? AND first_time >= ? ORDER BY first_time""",
             (entry.id, _cut(connection, entry.id, since, context)),
         ).fetchall()
-        logged, live, unfolded = self._log(connection, entry.id)
+        logged, live, unfolded = changes
         newest_runs = unfolded[-1:] or _last_folded(connection, entry.id)  # a shadow's forecast may be their last
         last_issued = join_forecasts([run[-1:] for run in served(run[-2:] for run in newest_runs)])
         earlier, checkpoints = chunks[0][0] if chunks else entry.origin_bars, [row[1] for row in chunks]
@@ -194,7 +197,7 @@ class Streams:
         """The newest `limit` bars from `start` to `end`, both included, oldest first."""
         with self.database.read() as connection:
             entry = _existing(connection, name)
-            return entry, _bars(connection, entry.id, self._log(connection, entry.id).bars, start, end, limit)
+            return entry, _bars(connection, entry.id, self._log(connection, entry).bars, start, end, limit)
 
     def forecasts(
         self, name: Name, start: int = BEGINNING, end: int = END, limit: int = END, snapshot: str | None = None
@@ -210,14 +213,14 @@ class Streams:
             return [run[run["snapshot"] == snapshot.encode()] for run in shadowed(runs) + served(runs)]
 
         with self.database.read() as connection:
-            stream = _existing(connection, name).id
-            return _issued(connection, stream, self._log(connection, stream).forecasts, start, end, limit, pick)[0]
+            entry = _existing(connection, name)
+            return _issued(connection, entry.id, self._log(connection, entry).forecasts, start, end, limit, pick)[0]
 
     def track_record(self, name: Name, start: int, end: int, limit: int) -> tuple[Forecasts, Bars, Forecasts]:
         """The served `forecasts`; and, from the first of them on, the closed bars and the shadows' forecasts."""
         with self.database.read() as connection:
             entry = _existing(connection, name)
-            _, live, unfolded = self._log(connection, entry.id)
+            _, live, unfolded = self._log(connection, entry)
             found, runs = _issued(connection, entry.id, unfolded, start, end, limit, served)
             if not len(found):
                 return found, NO_BARS, NO_FORECASTS
@@ -225,8 +228,8 @@ class Streams:
         others = _between(join_forecasts(others), first, end, END) if (others := shadowed(runs)) else NO_FORECASTS
         return found, bars[: len(bars) - entry.unfinished], others
 
-    def _log(self, connection: Connection, stream: int) -> log.Unfolded:
-        return log.unfolded(self.database, connection, stream)
+    def _log(self, connection: Connection, entry: Entry) -> log.Unfolded:
+        return log.unfolded(self.database, connection, {entry.id: entry.folded})[entry.id]
 
 
 def _bars(connection: Connection, stream: int, logged: list[Bars], start: int, end: int, limit: int) -> Bars:

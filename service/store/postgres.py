@@ -27,12 +27,13 @@ class Session:
         return self.raw.execute(sql.replace("?", "%s"), parameters or None, binary=bool(parameters))
 
     def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> psycopg.Cursor:
-        cursor = self.raw.cursor()
-        cursor.executemany(sql.replace("?", "%s"), rows)
-        return cursor
+        """In one message. psycopg would use a pipeline, in which a paused node never counts as idle."""
+        cursor, sql = psycopg.ClientCursor(self.raw), sql.replace("?", "%s")
+        statements = ";".join(cursor.mogrify(sql, row) for row in rows)
+        return cursor.execute(statements) if statements else cursor
 
     def update(self, sql: str, *rows: Sequence[Any]) -> int:
-        return (self.execute(sql, *rows) if len(rows) == 1 else self.executemany(sql, rows)).rowcount
+        return sum(self.execute(sql, row).rowcount for row in rows)
 
     def close(self) -> None:
         self.raw.close()

@@ -1,7 +1,7 @@
 """The store's own promises, on SQLite and on PostgreSQL."""
 
 import itertools
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import replace
 
 import msgspec
@@ -209,6 +209,27 @@ def test_a_failed_statement_rolls_back_and_the_next_works(database):
         connection.execute("INSERT INTO meta VALUES ('twice', '2')")
     with database.write() as connection:
         assert connection.execute("SELECT 1 FROM meta WHERE name = 'twice'").fetchall() == []
+
+
+def test_a_node_that_pauses_within_a_statement_of_many_rows_loses_its_locks(postgres):
+    take_lock, note = "UPDATE meta SET value = value WHERE name = 'format'", "INSERT INTO meta VALUES (?, ?)"
+
+    def paused_rows():
+        yield "first", ""
+        with other.write() as own:
+            own.execute(take_lock)
+            own.executemany(note, [("other", "100%s'; --")])
+        yield "second", ""
+
+    url = postgres.new_database()
+    with closing(open_database(url)) as paused, closing(open_database(url)) as other:
+        with pytest.raises(StoreError), paused.write() as connection:
+            connection.execute(take_lock)
+            connection.executemany(note, paused_rows())
+        with other.read() as connection:
+            assert connection.execute("SELECT * FROM meta WHERE name != 'format'").fetchall() == [
+                ("other", "100%s'; --")
+            ]
 
 
 def test_a_newer_format_is_refused(tmp_path):

@@ -1,13 +1,12 @@
-FROM debian:bookworm-slim AS base
+FROM python:3.14-slim-bookworm AS base
 # PoCL depends on all of Clang. The paths left out serve only C and C++ programs.
 RUN printf 'path-exclude %s\n' '/usr/include/*' '/usr/lib32/*' '/usr/lib/llvm-*/lib/clang/*/lib/*' '*Polly*' \
         '*/libclang-[0-9]*' '*/lib*san.*' '*/libstdc++*.a' > /etc/dpkg/dpkg.cfg.d/barcast \
     && apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates pocl-opencl-icd python3 \
+    && apt-get install -y --no-install-recommends pocl-opencl-icd \
     && rm -rf /var/lib/apt/lists/* /etc/dpkg/dpkg.cfg.d/barcast
 
 FROM base AS build
-RUN apt-get update && apt-get install -y --no-install-recommends python3-pip
 RUN python3 -m venv --without-pip /opt/barcast
 WORKDIR /source
 # The dependencies get a layer of their own. PoCL takes the place of Intel's runtime.

@@ -1,5 +1,6 @@
 # Each target first installs what it needs into .venv. ARGS goes to the command: make run ARGS="--port 9000".
-PYTHON = python3
+# .python-version stays at 3.14 until ONNX Runtime has builds for 3.15, and orjson has them for a glibc before 2.39.
+PYTHON := $(shell command -v python$$(cat .python-version) || echo python3)
 VENV = .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
@@ -23,7 +24,7 @@ windows: $(VENV)/installed-dev
 	bash tests/windows/run.sh $(BIN)/python $(ARGS)
 
 # mypy cannot follow the package mapping in pyproject.toml, so it reads a tree of links.
-lint: $(VENV)/installed-dev
+lint: $(VENV)/installed-dev build/stubs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	mkdir -p build/links/barcast
@@ -47,6 +48,10 @@ model: install
 
 clean:
 	rm -rf $(VENV) build *.egg-info
+
+# mypy takes minutes over single lines with the type stubs of NumPy 2.6, so it is given those of the release before.
+build/stubs: | $(VENV)/created
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --target $@ 'numpy==2.5.5'
 
 $(VENV)/created:
 	sh deploy/bootstrap.sh $(PYTHON) $(VENV)

@@ -1,14 +1,12 @@
 """What barcast and its peers have in common in the speed benchmark."""
 
-from typing import TypeAlias
-
 import numpy as np
 from numpy.typing import NDArray
 
 from barcast.kernels.shape import Shape
 from barcast.model.snapshots.snapshot import bundled
 
-Places: TypeAlias = NDArray[np.int32]
+type Places = NDArray[np.int32]
 
 BUNDLED = bundled().shape
 INPUTS, OUTPUTS = BUNDLED.inputs, BUNDLED.outputs

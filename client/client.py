@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, Unpack, cast
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, cast
 from urllib.parse import quote
 
 import numpy as np
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 # One bar or several; a frame, or the array of MetaTrader5's copy_rates_*; a history file, or its bytes.
-Bars: TypeAlias = "Bar | Iterable[Bar] | pd.DataFrame | pl.DataFrame | np.ndarray[Any, Any] | Path | str | bytes"
+type Bars = Bar | Iterable[Bar] | pd.DataFrame | pl.DataFrame | np.ndarray[Any, Any] | Path | str | bytes
 OPAQUE = "application/octet-stream"
 FILE_OPTIONS = {"adjust", "inputs", "time_format", "columns", "decimal", "dry_run"}
 POLL_SECONDS = 0.25
@@ -53,7 +53,7 @@ class Client:
         """Stores bars and gives the newest forecast. A frame is read as a file is: invalid rows are skipped."""
         return cast(Posted, orjson.loads(self._post(f"{_stream(symbol, timeframe)}/bars", bars, options)))
 
-    def post_frame(self, symbol: str, timeframe: str, bars: Bars, **options: Unpack[Options]) -> "pd.DataFrame":
+    def post_frame(self, symbol: str, timeframe: str, bars: Bars, **options: Unpack[Options]) -> pd.DataFrame:
         """Stores bars and gives a forecast for each, as a pandas frame indexed by UTC time."""
         query = {**options, "each": True, "format": "csv"}
         return frames.from_csv(self._post(f"{_stream(symbol, timeframe)}/bars", bars, query))

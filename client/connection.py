@@ -82,7 +82,7 @@ def _refusal(reply: httpx.Response) -> Refused:
     try:
         error = reply.json()["error"]
         return Refused(reply.status_code, error["code"], error["message"])
-    except (ValueError, LookupError, TypeError):  # a proxy's reply
+    except ValueError, LookupError, TypeError:  # a proxy's reply
         message = unquote(reply.headers.get("X-Error", f"{reply.status_code} {reply.reason_phrase} from {reply.url}"))
         return Refused(reply.status_code, "http_error", message)
 

@@ -23,7 +23,7 @@ def is_table(bars: object) -> bool:
     return hasattr(bars, "columns") or (isinstance(bars, np.ndarray) and bars.dtype.names is not None)
 
 
-def to_polars(frame: Any, *, has_timezone: bool) -> "pl.DataFrame":
+def to_polars(frame: Any, *, has_timezone: bool) -> pl.DataFrame:
     """Any frame as a polars one. MetaTrader's epochs become times with no offset, to be read in the stream's zone."""
     import polars as pl
 
@@ -74,7 +74,7 @@ def to_list(frame: Any) -> bytes | None:
     )
 
 
-def _columns(frame: "pd.DataFrame") -> dict[str, Any]:
+def _columns(frame: pd.DataFrame) -> dict[str, Any]:
     """A pandas frame's columns and index, with yfinance's two-level headings as `Close AAPL`."""
     import pandas as pd
     import polars as pl
@@ -97,7 +97,7 @@ def _columns(frame: "pd.DataFrame") -> dict[str, Any]:
     return columns
 
 
-def from_csv(text: bytes) -> "pd.DataFrame":
+def from_csv(text: bytes) -> pd.DataFrame:
     import pandas as pd
     import polars as pl
 
@@ -116,7 +116,7 @@ def from_csv(text: bytes) -> "pd.DataFrame":
     return frame
 
 
-def to_frame(records: Iterable[Mapping[str, Any]]) -> "pd.DataFrame":
+def to_frame(records: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
     """Bars or forecasts as a pandas frame indexed by UTC time, with the column names of `barcast forecast`."""
     import pandas as pd
 
@@ -124,7 +124,7 @@ def to_frame(records: Iterable[Mapping[str, Any]]) -> "pd.DataFrame":
     return _timed(pd.DataFrame(rows, columns=None if rows else ["time"]))
 
 
-def _timed(frame: "pd.DataFrame") -> "pd.DataFrame":
+def _timed(frame: pd.DataFrame) -> pd.DataFrame:
     import pandas as pd
 
     prices = {name: float for name in ("stop_loss", "take_profit", "volume") if name in frame}

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
-Moment: TypeAlias = str | float | datetime
-Json: TypeAlias = dict[str, Any]
+type Moment = str | float | datetime
+type Json = dict[str, Any]
 
 
 class Bar(TypedDict):

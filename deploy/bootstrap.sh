@@ -49,8 +49,8 @@ add_debians_pip() {
     "$venv/bin/python" "$(echo "$scratch"/usr/share/python-wheels/pip-*.whl)/pip" install --quiet pip
 }
 
-"$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
-    fail "barcast needs Python 3.11 or newer. If you have one by another name: make PYTHON=python3.13"
+"$python" -c 'import sys; sys.exit(sys.version_info < (3, 14))' ||
+    fail "barcast needs Python 3.14 or newer. If you have one by another name: make PYTHON=/path/to/python"
 if needs_driver; then install_pocl; fi
 
 if "$python" -c 'import ensurepip' 2>/dev/null; then

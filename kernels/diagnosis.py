@@ -9,19 +9,16 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
-from typing import TypeVar
 
 from barcast.kernels.device import DeviceError, candidates
 from barcast.kernels.runtimes import intel_library
-
-Result = TypeVar("Result")
 
 VARIABLES = ("OCL_ICD_VENDORS", "OCL_ICD_FILENAMES", "POCL_DEVICES", "POCL_CACHE_DIR", "PYOPENCL_BUILD_OPTIONS")
 INTEL_WHEELS = "pip install --force-reinstall intel-opencl-rt intel-cmplr-lib-rt"
 POCL_PACKAGE = "sudo apt-get install pocl-opencl-icd (Fedora: sudo dnf install pocl; conda-forge: pocl)"
 
 
-def isolated(function: Callable[..., Result], *arguments: object) -> Result:
+def isolated[Result](function: Callable[..., Result], *arguments: object) -> Result:
     """Call it in a new process, since a broken driver may crash the one that loads it."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         try:

@@ -9,7 +9,7 @@ import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -17,8 +17,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from barcast.kernels.device import Device, DeviceError, page_aligned
 
-Buffer: TypeAlias = cl.Buffer
-Argument: TypeAlias = Buffer | int | float | None
+type Buffer = cl.Buffer
+type Argument = Buffer | int | float | None
 WORTH_PINNING, MOST_SPARE_PINNED = 1 << 17, 1 << 28  # bytes
 POLLS = 100
 """How often a thread asks whether the other cores are done, at 0.2 microseconds a time, before it sleeps."""
@@ -52,7 +52,7 @@ class Queue:
             self.commands.finish()
         self.copies.clear()  # which waits for them too: Mesa's finish can return early
 
-    def kernel(self, source: str, name: str) -> "Kernel":
+    def kernel(self, source: str, name: str) -> Kernel:
         """A kernel with its own arguments. Its program is built once for each device and source."""
         return Kernel(self, self.device.program(source, live=self.commands is not self.all_cores), name)
 
@@ -104,7 +104,7 @@ class Queue:
             cl.enqueue_copy(self.commands, array, buffer, src_offset=offset)
         return array
 
-    def shared(self, shape: tuple[int, ...], dtype: DTypeLike) -> "Shared":
+    def shared(self, shape: tuple[int, ...], dtype: DTypeLike) -> Shared:
         """A zeroed array that both the host and kernels use, for traffic that repeats."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
         buffer = self.buffer(size)
@@ -151,7 +151,7 @@ class Kernel:
         self._buffers: dict[int, Buffer] = {}
         weakref.finalize(self, queue.finish)
 
-    def bind(self, *arguments: Argument, first: int = 0) -> "Kernel":
+    def bind(self, *arguments: Argument, first: int = 0) -> Kernel:
         """Set arguments from index `first` on. An int goes as `int`, a float as `float`, and None as a null buffer."""
         for index, argument in enumerate(arguments, first):
             if isinstance(argument, int | float):

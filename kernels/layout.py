@@ -5,7 +5,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.resources import files
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +13,7 @@ from barcast.kernels.device import Device
 from barcast.kernels.launch import defines
 from barcast.kernels.shape import NORM_EPSILON, Floats, Shape, Weights
 
-Indices: TypeAlias = NDArray[np.int32]
+type Indices = NDArray[np.int32]
 
 LINE = 16
 """Floats in a cache line, and in the widest vector."""
@@ -59,7 +58,7 @@ class Tuning:
     cores: int
 
     @staticmethod
-    def of(device: Device, shape: Shape) -> "Tuning":
+    def of(device: Device, shape: Shape) -> Tuning:
         target = device.target
         if not device.is_cpu:
             return Tuning(

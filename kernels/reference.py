@@ -1,13 +1,13 @@
 """The model and its gradient in NumPy and float64, slow and plain. Devices are checked against it."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from barcast.kernels.shape import NORM_EPSILON, Floats, Shape, Weights
 
-Array: TypeAlias = Any
+type Array = Any
 """Of float64. NumPy's own annotations lose the type at almost every operation."""
 
 

@@ -1,13 +1,12 @@
 """The constants that shape a GPT, and the tensors that they imply."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float32]
-Weights: TypeAlias = dict[str, Floats]
+type Floats = NDArray[np.float32]
+type Weights = dict[str, Floats]
 
 NORM_EPSILON = 1e-6
 """Added to the variance in a norm, where the book would divide a constant vector by zero."""

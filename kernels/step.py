@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from barcast.kernels.layout import LAUNCH_WORK, LINE, Layout, Tuning, padded_key
 from barcast.kernels.shape import Floats, Shape, Weights
 from barcast.kernels.weights import LARGEST_HALF, fit_in_halves
 
-Models: TypeAlias = int | NDArray[np.integer[Any]]
+type Models = int | NDArray[np.integer[Any]]
 """The model that every stream of a launch takes, or each stream's."""
 
 CPU_TILE, LARGE_CPU_TILE, GPU_TILE = 6, 36, 8

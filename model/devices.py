@@ -88,7 +88,7 @@ def _in_own_process(candidate: Candidate, work: Work) -> Result:
 def _remembered(candidate: Candidate, work: Work) -> Result | None:
     try:
         return msgspec.json.decode(_path(candidate, work).read_bytes(), type=Result)
-    except (OSError, msgspec.DecodeError):
+    except OSError, msgspec.DecodeError:
         return None
 
 

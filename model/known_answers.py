@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +28,7 @@ from barcast.model.forecast.slots import STEP, Slots
 from barcast.model.snapshots.snapshot import bundled
 from barcast.model.training.fit import LOSS
 
-Work: TypeAlias = Literal["live", "history", "training"]
+Work = Literal["live", "history", "training"]
 
 ANSWERS = files("barcast.model").joinpath("known_answers.json")
 BARS = 2500  # more than one launch of the feature kernel takes on a GPU: one driver cuts long loops short

@@ -4,13 +4,13 @@ import json
 import struct
 from collections.abc import Iterator, Mapping
 from functools import cache, lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Layout: TypeAlias = np.dtype[np.void]
-Records: TypeAlias = NDArray[np.void]
+type Layout = np.dtype[np.void]
+type Records = NDArray[np.void]
 
 # Not every device has doubles, so a kernel gets a float64's bits.
 _C_TYPES = {"<f4": "float", "<i4": "int", "<i8": "long", "<f8": "ulong"}

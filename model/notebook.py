@@ -44,7 +44,7 @@ class Model:
         self.snapshot, self._choice, self._runner = snapshot, device, Runner(choose_device(device, "history"))
 
     @classmethod
-    def load(cls, path: Path | str | None = None, *, device: str = "auto") -> "Model":
+    def load(cls, path: Path | str | None = None, *, device: str = "auto") -> Model:
         """A snapshot's file, or by default the bundled model."""
         return cls(snapshots.bundled() if path is None else snapshots.load(Path(path), streams=False), device=device)
 
@@ -61,7 +61,7 @@ class Model:
         series, rows = frames.to_series(frame, timeframe, chosen, **reading)
         return frames.like(frame, self._runner.forecasts(self.snapshot, series, chosen), rows)
 
-    def stream(self, history: Any = None, *, timeframe: str | None = None, **settings: Any) -> "Stream":
+    def stream(self, history: Any = None, *, timeframe: str | None = None, **settings: Any) -> Stream:
         """A stream to step bar by bar, going on from `history` if there is any."""
         reading, chosen = self._reading(settings), self._settings(settings)
         if history is not None:
@@ -113,7 +113,7 @@ class Model:
             reply["replay"] = frames.timed_like(next(iter(histories.values())), replay.frame())
         return reply
 
-    def fine_tune(self, *histories: Any, timeframe: str | None = None, **options: Any) -> "Tuned":
+    def fine_tune(self, *histories: Any, timeframe: str | None = None, **options: Any) -> Tuned:
         """Trains a copy on one frame for each series, and judges it at the horizons and the cost of their settings.
 
         Beside those, `options` are a job's: `inputs`, `steps`, `learning_rate`, `time_limit_s` and `seed`.

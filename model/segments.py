@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-T = TypeVar("T")
 Indices = NDArray[np.intp]
 BATCH_BARS = 32_768
 
@@ -29,7 +28,7 @@ class Segments:
         """Each value's stream."""
         return self.spread(np.arange(len(self)))
 
-    def of(self, chosen: NDArray[Any]) -> "Segments":
+    def of(self, chosen: NDArray[Any]) -> Segments:
         """The segments of some of the values, given as a mask or as rising indices."""
         indices = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
         return Segments(np.diff(np.searchsorted(indices, self.ends), prepend=0))
@@ -38,7 +37,7 @@ class Segments:
         """Each stream's own number, at every one of its values."""
         return np.repeat(each, self.counts)
 
-    def split(self, values: list[T]) -> list[list[T]]:
+    def split[T](self, values: list[T]) -> list[list[T]]:
         return [values[start:end] for start, end in zip(self.starts.tolist(), self.ends.tolist(), strict=True)]
 
     def ranges(self, firsts: ArrayLike = 0) -> Indices:
@@ -76,7 +75,7 @@ def back_to_back(parts: Sequence[NDArray[np.void]]) -> NDArray[np.void]:
     return np.concatenate([np.ascontiguousarray(part).view(np.uint8) for part in parts]).view(parts[0].dtype)
 
 
-def batches(streams: Iterable[T], bars: Callable[[T], int], kind: Callable[[T], Hashable]) -> Iterator[list[T]]:
+def batches[T](streams: Iterable[T], bars: Callable[[T], int], kind: Callable[[T], Hashable]) -> Iterator[list[T]]:
     """Neighbours of one kind, with at most `BATCH_BARS` between them. A longer stream goes alone."""
     batch: list[T] = []
     size, last = 0, None

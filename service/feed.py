@@ -8,7 +8,7 @@ import bisect
 import time
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import ccxt
 import numpy as np
@@ -26,7 +26,7 @@ SETTLE_SECONDS = 15  # after which a bar is final, even if a quiet market has no
 QUOTE_SECONDS = 60  # after a bar's close, for which the spread of the moment stands for that bar's
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 60
 
-Candles: TypeAlias = dict[int, list[Any]]  # ccxt's rows, by the second at which they open
+type Candles = dict[int, list[Any]]  # ccxt's rows, by the second at which they open
 
 
 class Source:

@@ -6,14 +6,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import ParamSpec, TypeVar
 
 from barcast.kernels.device import Device
 from barcast.model.forecast.forecaster import Runner
 
-P = ParamSpec("P")
-A = TypeVar("A")
-T = TypeVar("T")
 THREADS, HEAVY_THREADS = 8, 2
 
 
@@ -41,23 +37,23 @@ class Workers:
         self._local.runner = runner
         return runner
 
-    async def run(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def run[**P, T](self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await asyncio.wrap_future(self._pool.submit(self._lending, partial(work, *args, **kwargs)))
 
-    async def run_heavy(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def run_heavy[**P, T](self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """For a post that may take seconds. It gets only a few of the threads, so that short work never waits."""
         async with self._heavy:
             return await self.run(work, *args, **kwargs)
 
-    async def run_read(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def run_read[**P, T](self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """For a reply that is worked out from stored rows in about a second or less."""
         return await asyncio.wrap_future(self._reads.submit(self._lending, partial(work, *args, **kwargs)))
 
-    async def run_file(self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    async def run_file[**P, T](self, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """For checking or storing a snapshot's file, which may have gigabytes."""
         return await asyncio.wrap_future(self._files.submit(self._lending, partial(work, *args, **kwargs)))
 
-    def map(self, work: Callable[[A], T], items: Sequence[A]) -> list[T]:
+    def map[A, T](self, work: Callable[[A], T], items: Sequence[A]) -> list[T]:
         """From a thread. Two items are worked on at once, so that one's Python runs while the other's kernels do."""
         with ThreadPoolExecutor(2, "pair") as pair:
             return list(pair.map(self._lending, [partial(work, item) for item in items]))
@@ -66,7 +62,7 @@ class Workers:
         for pool in (self._pool, self._files, self._reads):
             pool.shutdown()
 
-    def _lending(self, work: Callable[[], T]) -> T:
+    def _lending[T](self, work: Callable[[], T]) -> T:
         try:
             return work()
         finally:

@@ -38,7 +38,11 @@ def binance(exchange, query):
     if "interval" not in query:
         return {"symbol": query["symbol"], "bidPrice": "99.75", "askPrice": "100.25"}
     if query["interval"] == "1M":
-        months = np.arange("2020-01", np.datetime64("today", "M") + 1, dtype="M8[M]").astype("M8[s]").astype(int)
+        months = (
+            np.arange("2020-01", np.datetime64("today", "M") + np.timedelta64(1, "M"), dtype="M8[M]")
+            .astype("M8[s]")
+            .astype(int)
+        )
         return [[at * 1000, *map(str, candle(at))] for at in months.tolist() if at * 1000 >= int(query["startTime"])]
     bars = exchange.bars(ccxt.Exchange.parse_timeframe(query["interval"]), int(query["startTime"]) / 1000)
     return [[at * 1000, *map(str, values)] for at, *values in bars[: min(int(query["limit"]), exchange.limit)]]

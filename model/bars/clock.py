@@ -3,13 +3,12 @@
 import re
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cached_property, lru_cache
-from typing import TypeAlias
 from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.typing import NDArray
 
-Times: TypeAlias = NDArray[np.int64]
+type Times = NDArray[np.int64]
 
 # Epochs this far from 1970 (the years 1653 to 2286) are told apart by size: each finer unit is 1,000 times larger.
 EPOCH_LIMIT = 10**10
@@ -27,7 +26,7 @@ class Zone:
 
     @staticmethod
     @lru_cache(maxsize=256)
-    def named(name: str) -> "Zone":
+    def named(name: str) -> Zone:
         """`UTC`, `Europe/Athens`, `UTC+2`, `+05:30` or `America/New_York+7`."""
         spelled = name.replace(" ", "+")  # an unescaped plus in a query string arrives as a space
         if rules := _rules(spelled):
@@ -93,7 +92,7 @@ class Zone:
 def _rules(name: str) -> tzinfo | None:
     try:
         return UTC if name.upper() in ("UTC", "GMT", "Z") else ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         return None
 
 

@@ -23,7 +23,7 @@ class Periods:
     day_start: int = 0
 
     @staticmethod
-    def of(timeframe: int, settings: Settings) -> "Periods":
+    def of(timeframe: int, settings: Settings) -> Periods:
         if DAY % timeframe and timeframe % DAY and timeframe % MONTH:
             raise BarcastError(
                 "invalid_timeframe",

@@ -4,7 +4,6 @@ import re
 import struct
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +15,8 @@ PRICES = ("open", "high", "low", "close")
 OPTIONAL = ("volume", "spread")  # NaN where not given. The spread is in price
 BAR = np.dtype([("time", "<i8"), *((name, "<f8") for name in (*PRICES, *OPTIONAL))])  # `time` is its open, in UTC
 PACKED_BAR = struct.Struct("<q6d")
-Bars: TypeAlias = NDArray[np.void]
-Bar: TypeAlias = tuple[int, float, float, float, float, float, float]
+type Bars = NDArray[np.void]
+type Bar = tuple[int, float, float, float, float, float, float]
 NO_BARS: Bars = np.empty(0, BAR)
 
 DAY = 86_400

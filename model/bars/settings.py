@@ -1,6 +1,6 @@
 """What a stream remembers besides its bars."""
 
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -9,8 +9,8 @@ from barcast.model.bars.series import parse_timeframe, timeframe_name
 from barcast.model.errors import BarcastError
 from barcast.model.forecast.record import HORIZONS, LONGEST_HORIZON, MOST_HORIZONS, Outputs
 
-Horizon: TypeAlias = Annotated[int, Field(ge=1, le=LONGEST_HORIZON)]
-SnapshotId: TypeAlias = Annotated[str, Field(pattern="^[0-9a-f]{12}$")]
+Horizon = Annotated[int, Field(ge=1, le=LONGEST_HORIZON)]
+SnapshotId = Annotated[str, Field(pattern="^[0-9a-f]{12}$")]
 
 
 def _known_zone(name: str) -> str:
@@ -93,7 +93,7 @@ class Settings(BaseModel):
         return given
 
     @model_validator(mode="after")
-    def _trades_one_of_its_horizons(self) -> "Settings":
+    def _trades_one_of_its_horizons(self) -> Settings:
         if self.horizon not in self.horizons:
             listed = ", ".join(map(str, self.horizons))
             raise ValueError(f"horizon is {self.horizon}, and must be one of the horizons ({listed}): set those too")
@@ -103,7 +103,7 @@ class Settings(BaseModel):
     def outputs(self) -> Outputs:
         return Outputs(self.horizons, self.ranges)
 
-    def changed(self, **changes: Any) -> "Settings":
+    def changed(self, **changes: Any) -> Settings:
         """New horizons that lack the traded one move it to the nearest, unless it is given too."""
         if "horizons" in changes:
             changes.setdefault("horizon", _nearest(changes["horizons"], self.horizon))

@@ -16,7 +16,7 @@ MONDAY = 4 * DAY  # 1970-01-05
 EARLIEST_MIDNIGHT = 14 * HOUR  # how long before UTC's a date begins in the zone furthest east
 
 
-def opening_times(bars: Bars, local: Sequence[int], settings: "Settings", timeframe: int, newest: Bars) -> Times:
+def opening_times(bars: Bars, local: Sequence[int], settings: Settings, timeframe: int, newest: Bars) -> Times:
     """The opens of listed bars that follow a stream's `newest` bar, if any. The `local` ones' times had no offset."""
     times, expected = bars["time"].copy(), None
     if len(local):
@@ -28,7 +28,7 @@ def opening_times(bars: Bars, local: Sequence[int], settings: "Settings", timefr
     return opens_of(times, settings, timeframe)
 
 
-def opens_of(stamps: Times, settings: "Settings", timeframe: int) -> Times:
+def opens_of(stamps: Times, settings: Settings, timeframe: int) -> Times:
     """The opens of bars with these stamps in UTC. A bar of a day or more opens at midnight on its first date."""
     if settings.stamped_at == "open":
         return stamps

@@ -117,7 +117,7 @@ class Study:
             left_out=rows(in_sample=tested.sum(ready) - tested.of(at).counts, warm_up=tested.sum(~ready)),
             latest_trades=_latest_trades(evidence),
         )
-        self._streams += map(dict.__or__, figures.of_each(evidence), own)
+        self._streams += map(dict.__or__, figures.of_each(evidence), own, strict=True)
 
     def finish(self, retrainings: Sequence[Retraining] = ()) -> Run:
         evidence, streams = Evidence.joined(self._evidence), self._streams

@@ -51,11 +51,11 @@ class Tracks:
         streams: Segments,
         forecasts: Forecasts,
         at: Indices,
-    ) -> "Tracks":
+    ) -> Tracks:
         moves = false_moves(bars, streams)
         return cls(names, np.array(timeframes, np.int64), moves, forecasts, at, rule.trade(moves, forecasts, at))
 
-    def only(self, chosen: Indices) -> "Tracks":
+    def only(self, chosen: Indices) -> Tracks:
         """Some of the forecasts, at least one, with the bars that they reach and the trades that they opened."""
         streams, at, forecasts = self.moves.streams, self.at[chosen], self.forecasts.take(chosen)
         used, first, counts = np.unique(streams.owner[at], return_index=True, return_counts=True)
@@ -84,7 +84,7 @@ class Evidence:
     curve: Curve  # each stream's own, until they are pooled
 
     @classmethod
-    def of(cls, tracks: Tracks) -> "Evidence":
+    def of(cls, tracks: Tracks) -> Evidence:
         moves, forecasts, trades = tracks.moves, tracks.forecasts, tracks.trades
         made, traded = moves.streams.of(tracks.at), moves.streams.of(trades["entry"])
         false = np.flatnonzero(moves.mask)
@@ -115,12 +115,12 @@ class Evidence:
             curve=curve,
         )
 
-    def pooled(self) -> "Evidence":
+    def pooled(self) -> Evidence:
         """With one curve for all its streams, which takes less memory."""
         return replace(self, curve=equity.combined([self.curve]))
 
     @classmethod
-    def joined(cls, parts: Sequence["Evidence"]) -> "Evidence":
+    def joined(cls, parts: Sequence[Evidence]) -> Evidence:
         """All their streams, pooled."""
         parts = parts or [cls.of(Tracks.of([], [], NO_BARS, Segments([]), np.empty(0, FORECAST), np.empty(0, int)))]
         numbered = list(zip(parts, Segments([len(part.names) for part in parts]).starts.tolist(), strict=True))

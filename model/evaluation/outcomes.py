@@ -1,7 +1,7 @@
 """What followed each forecast, and the loss that it scores."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from barcast.kernels.shape import Floats
 from barcast.model.forecast.record import HORIZONS, LEVELS, Rows
 
-Reals: TypeAlias = NDArray[np.float64]
-Mask: TypeAlias = NDArray[np.bool_]
-Times: TypeAlias = NDArray[np.int64]
-Json: TypeAlias = dict[str, Any]
+type Reals = NDArray[np.float64]
+type Mask = NDArray[np.bool_]
+type Times = NDArray[np.int64]
+type Json = dict[str, Any]
 
 LONGEST = max(HORIZONS)
 CHUNK = 8192

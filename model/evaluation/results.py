@@ -1,12 +1,12 @@
 """What a backtest and a scorecard report. A figure that the data cannot give is null, never NaN or infinity."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from barcast.model.bars.settings import Settings
 
-Reason: TypeAlias = Literal["stop", "target", "signal", "horizon", "end"]
+Reason = Literal["stop", "target", "signal", "horizon", "end"]
 
 
 class Result(BaseModel):

@@ -145,7 +145,7 @@ def _tracks(batch: Sequence[Issued]) -> tuple[Tracks, NDArray[np.uint16], Segmen
     if (made.counts == streams.counts).all() and all((issued[name] == bars[name]).all() for name in ("time", "close")):
         kept = at = np.arange(len(bars))
     else:
-        pairs = zip(map(paired, every, stored), made.starts, streams.starts, strict=True)
+        pairs = zip(map(paired, every, stored, strict=True), made.starts, streams.starts, strict=True)
         kept, at = np.hstack([[own + first, place + start] for (own, place), first, start in pairs])
     unseen = issued["flags"][kept] & IN_SAMPLE == 0
     forecasts, at = issued.take(kept[unseen]), at[unseen]

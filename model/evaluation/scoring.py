@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +22,7 @@ from barcast.model.segments import Segments
 
 COVERAGES = (98, 90, 80, 50)  # of the intervals from the outermost quantiles inwards
 FARTHEST_PROBE = 2.5  # baseline volatilities
-Tallies: TypeAlias = Mapping[tuple[int, str], Tally]  # by horizon, and by "returns" or "ranges"
+type Tallies = Mapping[tuple[int, str], Tally]  # by horizon, and by "returns" or "ranges"
 _BELOW, _ABOVE = QUANTILES.index("q05"), QUANTILES.index("q95")
 
 
@@ -80,7 +79,7 @@ def scorable(moves: FalseMoves, forecasts: Forecasts, at: Indices) -> Iterator[t
     for slot, asked in enumerate(np.ascontiguousarray(forecasts["row"]["horizons"].T)):
         for horizon in filter(None, np.flatnonzero(np.bincount(asked)).tolist()):
             end = np.minimum(at + horizon, last)
-            traded = 1 - (fillers[end] - fillers[at]).astype(np.float32) / horizon
+            traded = 1 - np.divide(fillers[end] - fillers[at], horizon, dtype=np.float32)
             known = (asked == horizon) & (end == at + horizon)
             yield horizon, slot, known & (false[end] == false_before) & (traded >= 0.5), traded
 

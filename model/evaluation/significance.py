@@ -72,7 +72,7 @@ class Ratio:
     blocks: int
 
     @classmethod
-    def of(cls, above: Reals, below: Reals) -> "Ratio":
+    def of(cls, above: Reals, below: Reals) -> Ratio:
         """From each block's part of the two sums."""
         value, error, blocks = ratios(above, below)
         return cls(float(value), float(error), int(blocks)) if blocks > 1 else cls(0.0, math.inf, 2)

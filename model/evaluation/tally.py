@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +12,8 @@ from barcast.model.segments import Indices, Segments
 
 MOST_BLOCKS = 50
 PERIOD = 8  # bars summed into one entry of a tally
-Columns: TypeAlias = dict[str, NDArray[np.floating] | Mask]
-Sums: TypeAlias = dict[str, Reals]
+type Columns = dict[str, NDArray[np.floating] | Mask]
+type Sums = dict[str, Reals]
 """Each column, by group of streams and block of time."""
 
 
@@ -28,7 +27,7 @@ class Tally:
     asking: Indices  # the streams with any such forecast, scored or not
 
     @classmethod
-    def of(cls, streams: Indices, periods: Times, columns: Columns) -> "Tally":
+    def of(cls, streams: Indices, periods: Times, columns: Columns) -> Tally:
         """From what each forecast adds to the sums. Of those `asked` for this horizon, the `scored` ones count."""
         asking = np.flatnonzero(np.bincount(streams, columns.pop("asked")))
         starts = np.flatnonzero(np.append(True, (periods[1:] != periods[:-1]) | (streams[1:] != streams[:-1])))
@@ -39,7 +38,7 @@ class Tally:
         return cls(streams[starts[used]], periods[starts[used]], dict(zip(columns, sums[:, used], strict=True)), asking)
 
     @classmethod
-    def joined(cls, parts: Sequence[tuple["Tally", int]]) -> "Tally":
+    def joined(cls, parts: Sequence[tuple[Tally, int]]) -> Tally:
         """Each part comes with the number that its first stream gets."""
         return cls(
             np.concatenate([part.streams + first for part, first in parts]),

@@ -2,7 +2,6 @@
 
 import struct
 import zlib
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 from barcast.model.bars.series import DAY
 from barcast.model.errors import BarcastError
 
-States: TypeAlias = NDArray[np.uint8]
+type States = NDArray[np.uint8]
 
 STATE_BYTES = 7728
 VERSION = 2  # 1 has the same layout, but has not learned the events of daily bars

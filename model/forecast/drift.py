@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from itertools import pairwise, repeat
 from operator import le
 from statistics import NormalDist
-from typing import Any, TypeAlias
+from typing import Any
 
 from barcast.model.elementwise import NUMBERS, Operations
 from barcast.model.forecast.record import LEVELS
 
-State: TypeAlias = tuple[Any, Any]  # positive when the intervals are too narrow, and when outcomes run high
+type State = tuple[Any, Any]  # positive when the intervals are too narrow, and when outcomes run high
 
 LEAK = 0.2  # a mean score under this is tolerated for ever
 THRESHOLD = 25.0

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +12,7 @@ from barcast.model.features import features
 from barcast.model.forecast.record import ANCHORS, DEFAULT_OUTPUTS, HORIZONS, LEVELS, Outputs, Rows, anchor_positions
 from barcast.model.layouts import Records, c_struct
 
-Calibration: TypeAlias = Mapping[str, Sequence[float]]
+type Calibration = Mapping[str, Sequence[float]]
 
 EACH = len(LEVELS) + 1  # outputs for one distribution
 RETURNS_ONLY: Mapping[str, tuple[int, ...]] = {"returns": HORIZONS}

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import pairwise, product, starmap
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,9 +27,9 @@ FLAGS = {
     "missing_input": MISSING_INPUT,
 }
 
-Rows: TypeAlias = Records
+type Rows = Records
 """What the device computes after a bar."""
-Forecasts: TypeAlias = Records
+type Forecasts = Records
 """Rows, each with its bar, its model and its signal."""
 
 

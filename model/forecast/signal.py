@@ -1,6 +1,6 @@
 """From a bar's row and its stream's settings to a forecast and its signal: for live bars and history alike."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from barcast.model.elementwise import ARRAYS, Operations
 from barcast.model.forecast import touch
 from barcast.model.forecast.record import JUMP, QUANTILES, STALE, Forecasts, Rows
 
-Reals: TypeAlias = NDArray[np.float64]
+type Reals = NDArray[np.float64]
 
 ACTIONS = ("hold", "buy", "sell")  # by side: 0, 1, -1
 _STALE = np.uint16(STALE)

@@ -5,7 +5,6 @@ import struct
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
-from typing import TypeAlias
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from barcast.model.live.planner import Move
 from barcast.model.live.stream import Forecaster, Stream
 from barcast.model.snapshots.seen import Seen
 
-Launch: TypeAlias = list[tuple[Stream, Forecaster, bytes]]  # each with its bar
+type Launch = list[tuple[Stream, Forecaster, bytes]]  # each with its bar
 log = logging.getLogger(__name__)
 _pack_step = struct.Struct(f"<4i{BAR.itemsize}s").pack
 _newest, _before = (attrgetter(f"state{end}", "terms", f"row{end}", "issued") for end in ("", "_before"))

@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from barcast.model.errors import BarcastError
 from barcast.model.readers.formats.unpack import allowance
@@ -25,10 +25,8 @@ BASE_SECONDS = 2  # of processor time
 BYTES_PER_SECOND = 2**17
 WALL_SECONDS = 60  # more, for a busy machine
 
-Result = TypeVar("Result")
 
-
-def call(function: Callable[..., Result], *arguments: Any, size: int) -> Result:
+def call[Result](function: Callable[..., Result], *arguments: Any, size: int) -> Result:
     """`function(*arguments)`, within limits that suit a file of `size` bytes."""
     memory, seconds = BASE_MEMORY + MEMORY_PER_BYTE * allowance(size), BASE_SECONDS + size / BYTES_PER_SECOND
     with tempfile.TemporaryFile() as request, tempfile.TemporaryFile() as reply:

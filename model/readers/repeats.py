@@ -61,4 +61,4 @@ def _clashes(table: Table) -> NDArray[np.int64]:
     rows = np.flatnonzero(~np.isnan(table.bars["open"]))
     rows = rows[np.lexsort((table.bars["open"][rows], table.bars["time"][rows]))]
     clashes = np.flatnonzero((np.diff(table.bars["time"][rows]) == 0) & (np.diff(table.bars["open"][rows]) != 0))
-    return np.sort(table.lines[rows[np.array([clashes, clashes + 1])]], axis=0)
+    return np.asarray(np.sort(table.lines[rows[np.array([clashes, clashes + 1])]], axis=0))

@@ -34,7 +34,7 @@ class ReadOptions:
     exact_times: bool = False  # for ticks: also read the fractions of their seconds
 
     @staticmethod
-    def of(options: object, timezone: str) -> "ReadOptions":
+    def of(options: object, timezone: str) -> ReadOptions:
         """Those of a route's or a command's options that are the reader's."""
         names = (each.name for each in fields(ReadOptions) if each.name not in ("timezone", "exact_times"))
         return ReadOptions(timezone, **{name: getattr(options, name) for name in names})
@@ -92,7 +92,7 @@ class Grid:
     misshapen: pl.Expr | None = None  # the rows whose cells are not under their headings
 
     @staticmethod
-    def of(names: Sequence[str], frame: pl.DataFrame, symbols: pl.Series | None = None) -> "Grid":
+    def of(names: Sequence[str], frame: pl.DataFrame, symbols: pl.Series | None = None) -> Grid:
         """A grid of typed columns."""
         frame = frame.rename({name: str(index) for index, name in enumerate(frame.columns)})
         return Grid(names, frame.lazy(), frame.head(SAMPLE_ROWS).cast(pl.String), frame.height, symbols=symbols)

@@ -1,7 +1,7 @@
 """A backtest as one HTML page that needs no other file and no network."""
 
 from importlib import resources
-from typing import Any, TypeAlias
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -14,7 +14,7 @@ from barcast.model.reports import summary
 from barcast.model.trading import equity
 from barcast.model.trading.equity import Curve
 
-Json: TypeAlias = dict[str, Any]
+type Json = dict[str, Any]
 
 CURVE_STRETCHES = 1000
 _DOTTED = {"dash": "dot", "width": 1, "color": "#667085"}

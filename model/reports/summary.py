@@ -63,7 +63,9 @@ def text(result: Backtest) -> str:
 def aligned(table: TextTable) -> str:
     lines = [table.headings, *table.rows]
     first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
-    return "\n".join("   ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip() for name, *cells in lines)
+    return "\n".join(
+        "   ".join([name.ljust(first), *map(str.rjust, cells, widths, strict=True)]).rstrip() for name, *cells in lines
+    )
 
 
 def _forecasts(figures: Figures) -> TextTable:

@@ -58,7 +58,7 @@ class Assessment:
     risk: Risk
     correlations: Floats  # kept out of `risk`, since they may be a million numbers
 
-    def with_history(self, record: BookRecord) -> "Assessment":
+    def with_history(self, record: BookRecord) -> Assessment:
         return Assessment(self.risk.model_copy(update={"history": record}), self.correlations)
 
     def json(self) -> bytes:

@@ -1,7 +1,6 @@
 """From each position's own forecast and their correlation to the distribution of the book's profit."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -21,7 +20,7 @@ OUTLOOK = np.dtype(
         ("ready", "?"),
     ]
 )
-Outlooks: TypeAlias = Records
+type Outlooks = Records
 """What risk needs of forecasts, at one horizon."""
 
 # A sum of returns is nearer to normal than its parts are: thinner in the tails and wider in the middle. So each

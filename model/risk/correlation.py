@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from barcast.kernels.shape import Floats
 from barcast.model.bars.validation import Indices, Mask
@@ -110,7 +111,7 @@ def _upper_group(scores: Floats) -> Mask:
     return upper
 
 
-def _is_positive(values: Floats) -> Mask:
+def _is_positive(values: NDArray[np.floating]) -> Mask:
     """Whether the sum down each column is, beyond chance and rounding."""
     return np.asarray(values.sum(axis=0) > LEAD_SIGNIFICANCE * np.linalg.norm(values, axis=0) + 1e-3)
 

@@ -29,7 +29,7 @@ class Past:
     outlooks: Outlooks
 
     @staticmethod
-    def of(runner: Runner, snapshot: Snapshot, series: Series, horizon: int, skip: int = 0) -> "Past":
+    def of(runner: Runner, snapshot: Snapshot, series: Series, horizon: int, skip: int = 0) -> Past:
         forecasts = runner.forecasts(snapshot, series, Settings(horizons=(horizon,), horizon=horizon), skip)
         return Past(series.bars, book.outlooks(forecasts, horizon))
 

@@ -1,12 +1,12 @@
 """What a book's risk reports. Amounts are in the positions' own money, and a loss is positive."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from pydantic import Field
 
 from barcast.model.evaluation.results import Result
 
-Doubt: TypeAlias = Literal["stale", "short_history", "different_hours", "jump", "drift", "missing_input"]
+Doubt = Literal["stale", "short_history", "different_hours", "jump", "drift", "missing_input"]
 
 
 class Measures(Result):

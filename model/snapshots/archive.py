@@ -5,7 +5,7 @@ import os
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from safetensors.numpy import save_file
 from barcast.model.errors import BarcastError
 from barcast.model.snapshots.limits import MAX_SNAPSHOT_BYTES
 
-Tensors: TypeAlias = dict[str, NDArray[Any]]
+type Tensors = dict[str, NDArray[Any]]
 
 FORMAT = "barcast"
 VERSION = 2  # 1 is read too: it states no inputs or outputs

@@ -49,7 +49,7 @@ def _of_bars(described: str) -> str:
         known, names = bar_dtype(input_names(layout)), layout.names or ()
         if {"time", *PRICES} <= set(names) and layout == np.dtype([(name, known[name]) for name in names]):
             return described
-    except (KeyError, TypeError, ValueError, OverflowError, RecursionError, SyntaxError):
+    except KeyError, TypeError, ValueError, OverflowError, RecursionError, SyntaxError:
         pass
     raise ValueError("these are not bars that this barcast knows. Upgrade barcast")
 

@@ -7,7 +7,7 @@ ignores names, dates and the scale of prices, and holds no price. Of a trained r
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from barcast.model.bars.series import Bars
 from barcast.model.elementwise import NUMBERS, Operations
 from barcast.model.segments import Segments
 
-Integers: TypeAlias = NDArray[np.int64]
+type Integers = NDArray[np.int64]
 
 WINDOW = 48  # also the fingerprint's bits: each change shifts the older ones up by one
 STRIDE = 64
@@ -40,7 +40,7 @@ class Seen:
 
     anchors: NDArray[np.void] = field(default_factory=lambda: np.empty(0, ANCHOR))
 
-    def adding(self, bars: Bars) -> "Seen":
+    def adding(self, bars: Bars) -> Seen:
         """These anchors, and those of one more trained range. Bars that are already known add nothing."""
         moves, digests, keys = _fingerprints(bars)
         if len(moves) < WINDOW:
@@ -124,7 +124,7 @@ class Seen:
 
     @cached_property
     def _afters(self) -> Integers:
-        return np.append(self.anchors["after"], 0).astype(np.int64)
+        return np.append(self.anchors["after"].astype(np.int64), 0)
 
     def _matches(self, moves: Integers, keys: Integers) -> tuple[Integers, NDArray[np.void]]:
         """The bars whose fingerprint is an anchor's, and those anchors."""

@@ -116,7 +116,7 @@ def combined(curves: Sequence[Curve]) -> Curve:
 
     def summed(name: str) -> NDArray[Any]:
         gains = every(name) - points.previous(every(name), 1)
-        return np.maximum(1 + np.cumsum(np.bincount(place, shares * gains)), 0.0)
+        return np.asarray(np.maximum(1 + np.cumsum(np.bincount(place, shares * gains)), 0.0))
 
     seconds = np.append(every("seconds"), min(every("seconds").sum(), np.ptp(times) if len(times) else 0))
     return Curve(

@@ -4,7 +4,7 @@ There is at most one position. A signal is known at its bar's close and filled a
 the stop or the target, or else at the open after an opposite signal or after its `horizon` bars have closed.
 """
 
-from typing import TypeAlias, get_args
+from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,7 +38,7 @@ TRADE = np.dtype(
         ("jump", "?"),  # it spans a split
     ]
 )
-Trades: TypeAlias = NDArray[np.void]
+type Trades = NDArray[np.void]
 
 LARGEST_MOVE = 1e6  # keeps sums finite whatever the prices
 

@@ -73,7 +73,7 @@ class Examples:
     targets: Records
     times: outcomes.Times
 
-    def part(self, start: int, stop: int) -> "Examples":
+    def part(self, start: int, stop: int) -> Examples:
         """These bars alone: the last ones are masked, since their outcomes reach into the bars that follow."""
         part, targets = slice(start, stop), self.targets[start:stop].copy()
         targets["weight"] *= np.arange(len(targets))[::-1, None] >= ANCHORS

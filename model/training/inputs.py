@@ -53,7 +53,7 @@ def look_ahead(extractor: Extractor, streams: Sequence[Series], names: Sequence[
             continue
         first, end = max(given[0], given[-1] - MOST_VALUES), given[-1] + 1
         contexts = extractor.run([replace(series, bars=series.bars[:end])], [first], width=1).contexts
-        expected = np.append(np.nan, contexts["baseline"][:-1, 0])
+        expected = np.append([np.nan], contexts["baseline"][:-1, 0])
         moves = contexts["change"] / expected
         outcomes = {"return": _ranks(moves), "size": _ranks(contexts["size"] / expected)}
         own = {what: _strongest(ranks, ranks)[0] for what, ranks in outcomes.items()}
@@ -96,4 +96,4 @@ def _strongest(earlier: Reals, later: Reals) -> tuple[float, int]:
     size = 1 << (len(earlier) + LONGEST_HORIZON).bit_length()
     first, second = np.fft.rfft(np.nan_to_num([earlier, later]), size)
     sums = abs(np.fft.irfft(first.conj() * second)[1 : LONGEST_HORIZON + 1])
-    return float(sums.max() / max(np.count_nonzero(~np.isnan(earlier)), FEWEST_VALUES)), int(sums.argmax()) + 1
+    return float(sums.max() / max(int(np.isfinite(earlier).sum()), FEWEST_VALUES)), int(sums.argmax()) + 1

@@ -27,7 +27,7 @@ def variants(streams: Sequence[Series], seed: int) -> Iterator[list[Series]]:
 
 def mirrored_at_random(series: Series, random: np.random.Generator) -> Series:
     """Each bar is turned upside down or not, which keeps every size and leaves no direction to find."""
-    return _stretched(series, random.choice([-1.0, 1.0], len(series.bars)))
+    return _stretched(series, random.choice(np.array([-1.0, 1.0]), len(series.bars)))
 
 
 def _with_regimes(series: Series, random: np.random.Generator) -> Series:

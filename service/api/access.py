@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal
 
 from barcast.model.errors import BarcastError
 from barcast.service.config import MAX_OTHER_BODY
-
-Endpoint = TypeVar("Endpoint", bound=Callable[..., object])
 
 
 @dataclass(frozen=True)
@@ -20,12 +18,12 @@ class Access:
     caller: Literal["probe", "anyone", "feed key", "full key"] = "full key"
     body: int = MAX_OTHER_BODY
 
-    def __call__(self, endpoint: Endpoint) -> Endpoint:
+    def __call__[Endpoint: Callable[..., object]](self, endpoint: Endpoint) -> Endpoint:
         _declared[endpoint] = self
         return endpoint
 
     @staticmethod
-    def of(endpoint: object) -> "Access":
+    def of(endpoint: object) -> Access:
         return _declared.get(endpoint, Access())
 
 

@@ -58,7 +58,7 @@ class Room:
         self._refused: defaultdict[int, set[str]] = defaultdict(set)  # symbols, by timeframe
 
     @staticmethod
-    def for_body(body: bytes, writes: Writes | None) -> "Room | None":
+    def for_body(body: bytes, writes: Writes | None) -> Room | None:
         """A shorter body names so few streams that the engine refuses them soon enough."""
         return Room(writes) if writes and len(body) > MIB else None
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from fastapi import Depends, Path, Request, Response
 from pydantic import BeforeValidator, WithJsonSchema
@@ -17,7 +17,6 @@ from barcast.service.config import MIB
 from barcast.service.node import Node
 from barcast.service.store.streams import Name, stream_name
 
-T = TypeVar("T")
 # Starlette decodes %2F before it routes, so only a path parameter can hold BTC/USDT.
 STREAM = "/v1/streams/{symbol:path}/{timeframe}"
 Symbol = Annotated[str, Path(description="Up to 64 printable characters, percent-encoded.", examples=["EURUSD"])]
@@ -84,7 +83,7 @@ def _incomplete() -> BarcastError:
     return BarcastError("incomplete_body", "The connection closed before the whole body came.", 400)
 
 
-async def while_wanted(request: Request, work: Awaitable[T]) -> T:
+async def while_wanted[T](request: Request, work: Awaitable[T]) -> T:
     """Cancels the work if the client hangs up first. The request's body must have been read, or be unwanted."""
 
     async def hang_up() -> None:

@@ -112,7 +112,7 @@ def _decode_piece(body: bytes, ignored: dict[str, None]) -> Iterable[Sent]:
     try:
         decoded = _exactly(body)
         return decoded if isinstance(decoded, list) else (decoded,)
-    except (msgspec.DecodeError, ValueError, RecursionError):
+    except msgspec.DecodeError, ValueError, RecursionError:
         body = _NOT_A_NUMBER.sub(rb'"\1"', body)  # not JSON, but Python's json module writes them
     try:
         return map(partial(_decode_one, ignored), _split(body if body.lstrip()[:1] == b"[" else b"[%b]" % body))
@@ -129,7 +129,7 @@ def _decode_one(ignored: dict[str, None], raw: msgspec.Raw) -> Sent:
     except (msgspec.DecodeError, ValueError) as error:
         try:
             addressed = msgspec.json.decode(raw, type=Addressed)
-        except (msgspec.DecodeError, ValueError):
+        except msgspec.DecodeError, ValueError:
             addressed = Addressed()
         return _Unreadable(str(error).replace("`$.", "`"), symbol=addressed.symbol, timeframe=addressed.timeframe)
 

@@ -26,7 +26,7 @@ class Scan:
     relative_volatility: signal.Reals
 
     @staticmethod
-    def of(records: Sequence[bytes], now: float) -> "Scan":
+    def of(records: Sequence[bytes], now: float) -> Scan:
         """From packed forecasts of any layouts."""
         alike = defaultdict(list)
         for index, record in enumerate(records):
@@ -52,7 +52,7 @@ class Scan:
             kept &= self.flags & sum({FLAGS[flag] for flag in flags}) > 0
         found = np.flatnonzero(kept)
         keys = found if sort == "name" else (self.edge_over_cost if sort == "edge" else self.relative_volatility)[found]
-        return found[np.argsort(-keys if descending else keys, kind="stable")]
+        return np.asarray(found[np.argsort(-keys if descending else keys, kind="stable")])
 
     def figures(self, page: NDArray[np.intp]) -> dict[str, signal.Reals]:
         return {name: getattr(self, name)[page].round(4) for name in ("edge_over_cost", "relative_volatility")}

@@ -51,7 +51,7 @@ def for_stream(body: bytes, name: Name, options: Options) -> Post:
     if not post.heavy and body.lstrip()[:1] in b"[{":
         try:
             decoded = _decode(body)
-        except (msgspec.DecodeError, ValueError):  # a vendor's JSON, which the reader may know
+        except msgspec.DecodeError, ValueError:  # a vendor's JSON, which the reader may know
             return post
         ticks = decoded if isinstance(decoded, list) else [decoded]
         if len({tick.symbol for tick in ticks} - {None}) > 1:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -57,7 +57,7 @@ _READING = (
 class Reading:
     """How to read a history file, and the settings of its stream."""
 
-    settings: "Settings"
+    settings: Settings
     timeframe: str | None = None
     time_format: str | None = None
     columns: str | None = None
@@ -68,7 +68,7 @@ class Reading:
     resample: str | None = None
     closed: bool = False
 
-    def for_model(self, model: "Snapshot") -> "Reading":
+    def for_model(self, model: Snapshot) -> Reading:
         """With no `inputs` named, it keeps those that the model reads."""
         return replace(self, inputs=",".join(model.inputs)) if self.inputs is None and model.inputs else self
 
@@ -100,7 +100,7 @@ def reading_options(command: Command, *, horizons: bool = True) -> Command:
 
     @functools.wraps(command)
     def with_reading(**options: Any) -> Any:
-        return command(reading=Reading(**{name: options.pop(name) for name in Reading.__annotations__}), **options)
+        return command(reading=Reading(**{each.name: options.pop(each.name) for each in fields(Reading)}), **options)
 
     return _with_options(settings_options(with_reading, horizons=horizons), _READING)
 
@@ -111,19 +111,19 @@ def _with_options(command: Command, options: tuple[Callable[[Command], Command],
     return command
 
 
-def load_snapshot(path: Path | None) -> "Snapshot":
+def load_snapshot(path: Path | None) -> Snapshot:
     """The snapshot that `--snapshot` names."""
     from barcast.model.snapshots import snapshot
 
     return snapshot.bundled() if path is None else snapshot.load(path, streams=False)
 
 
-def load_series(path: Path, reading: Reading) -> "Series":
+def load_series(path: Path, reading: Reading) -> Series:
     """A file's valid, closed bars, named by the file's own symbol or else after it. Says what was left out."""
     return load_symbols(path, reading, only_one=True)[0]
 
 
-def load_symbols(path: Path, reading: Reading, *, only_one: bool = False) -> list["Series"]:
+def load_symbols(path: Path, reading: Reading, *, only_one: bool = False) -> list[Series]:
     """Likewise, for each symbol in the file."""
     from barcast.model import readers
     from barcast.model.readers.loading import closed_series

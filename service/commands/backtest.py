@@ -106,14 +106,14 @@ def _time(text: str | None, option: str, reading: Reading) -> int | None:
     return int(Zone.named(reading.settings.timezone).to_utc(np.array([seconds]))[0]) if is_local else seconds
 
 
-def _named_series(files: Sequence[Path], reading: Reading) -> list["Series"]:
+def _named_series(files: Sequence[Path], reading: Reading) -> list[Series]:
     """Every symbol of each file, once. Streams that share a name are told apart by their paths."""
     loaded = [(path, series) for path in dict.fromkeys(files) for series in _options.load_symbols(path, reading)]
     uses = Counter(series.name for _, series in loaded)
     return [each if uses[each.name] == 1 else replace(each, name=f"{each.name} in {path}") for path, each in loaded]
 
 
-def _write_trades(run: "Run", path: Path) -> None:
+def _write_trades(run: Run, path: Path) -> None:
     import numpy as np
     import polars as pl
 

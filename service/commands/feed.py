@@ -33,7 +33,7 @@ def command(
     prefix: str,
     once: bool,
     ccxt_config: str,
-    settings: "Settings",
+    settings: Settings,
 ) -> None:
     """Post an exchange's closed bars to a server: history first, then each new one, and any missed in an outage.
 

@@ -87,7 +87,7 @@ def _parsed(text: str) -> dict[str, float]:
     return amounts
 
 
-def _matched(names: Iterable[str], loaded: Sequence["Series"]) -> dict[str, "Series"]:
+def _matched(names: Iterable[str], loaded: Sequence[Series]) -> dict[str, Series]:
     """A name is a series' own or, failing that, how its name begins."""
     from barcast.model.bars.series import timeframe_name
 

@@ -85,7 +85,7 @@ def command(
     _report(outcome, output, "base" if incumbent else "baseline")
 
 
-def _recipe(options: dict[str, Any]) -> "Recipe":
+def _recipe(options: dict[str, Any]) -> Recipe:
     from pydantic import ValidationError
 
     from barcast.model.training.recipe import Recipe
@@ -97,7 +97,7 @@ def _recipe(options: dict[str, Any]) -> "Recipe":
         raise click.BadParameter(problem["msg"], param_hint="--" + str(problem["loc"][0]).replace("_", "-")) from error
 
 
-def _report(outcome: "Outcome", output: Path, rival: str) -> None:
+def _report(outcome: Outcome, output: Path, rival: str) -> None:
     verdict, training = outcome.verdict, outcome.candidate.lineage["training"]
     width = max([len("stream"), *(len(each.stream) for each in verdict.streams)])
     if verdict.streams:

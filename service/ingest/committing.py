@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain, islice
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from barcast.service.store.database import Connection
 from barcast.service.store.streams import CHUNK, Entry, Name, Stored
 from barcast.service.store.writes import Rewrite
 
-Step: TypeAlias = Callable[[Connection], None]
+type Step = Callable[[Connection], None]
 
 
 class Committed(NamedTuple):
@@ -69,7 +69,7 @@ class Committer:
         rewrites = [self._rewrite(each) if _changes(each) else None for each in family]
         if any(rewrites):  # the others were planned on this version of their source
             rewrites[0] = rewrites[0] or self._rewrite(family[0])
-        return list(zip(family, rewrites, map(_after, family, rewrites), strict=True))
+        return list(zip(family, rewrites, map(_after, family, rewrites, strict=True), strict=True))
 
     def _rewrite(self, change: Change) -> Rewrite:
         return replace(self._history.rewrite(change.stored, change.merged, change.settings), resets_origin=change.anew)

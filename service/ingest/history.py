@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 from barcast.model.bars.merge import Merged
 from barcast.model.bars.series import Series
@@ -16,7 +15,6 @@ from barcast.service.store.streams import CHUNK, END, Name, Stored, Streams, is_
 from barcast.service.store.writes import Conflict, Rewrite, Writes
 from barcast.service.workers import Workers
 
-T = TypeVar("T")
 ATTEMPTS = 20
 log = logging.getLogger(__name__)
 
@@ -25,7 +23,7 @@ def contended(name: Name) -> BarcastError:
     return BarcastError("stream_busy", f"Other requests kept changing {label(name)}. Send this again.", 503)
 
 
-def retry(name: Name, attempt: Callable[[], T]) -> T:
+def retry[T](name: Name, attempt: Callable[[], T]) -> T:
     """Reads, plans and writes again if another node wrote in between."""
     for _ in range(ATTEMPTS):
         with suppress(Conflict):

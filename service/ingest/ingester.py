@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import TypeAlias
 
 import numpy as np
 
@@ -51,7 +50,7 @@ class Planned:
     change: Change
 
 
-Taken: TypeAlias = tuple[list[Warmed], Receipt]
+type Taken = tuple[list[Warmed], Receipt]
 """A post's stream and then those derived from it, warmed, and its receipt. A dry run warms nothing."""
 
 
@@ -130,7 +129,7 @@ class Ingester:
 
     def _take(self, lineup: Lineup, plans: Sequence[Planned]) -> list[Taken]:
         changes, records = [each.change for each in plans], [each.incoming.record for each in plans]
-        return list(map(self._taken, plans, self._committer.commit(lineup, changes, records)))
+        return list(map(self._taken, plans, self._committer.commit(lineup, changes, records), strict=True))
 
     def _taken(self, planned: Planned, committed: Committed) -> Taken:
         post, entry, merged, kept = planned.post, planned.stored.entry, planned.change.merged, planned.kept

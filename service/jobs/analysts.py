@@ -14,18 +14,16 @@ from contextlib import suppress
 from queue import SimpleQueue
 from subprocess import DEVNULL, PIPE, Popen
 from threading import Thread
-from typing import IO, Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import IO, Any, Concatenate
 
 from barcast.model.errors import BarcastError
 from barcast.service.jobs import background
 
-P = ParamSpec("P")
-Context = TypeVar("Context")
 IDLE_SECONDS = 120
 NICENESS = 10
 
 
-class Analysts(Generic[Context]):
+class Analysts[Context]:
     """Each process calls `open_context` once, and passes the result to all its work. Both must be picklable.
 
     While the server `is_busy`, they leave it a core.
@@ -35,7 +33,9 @@ class Analysts(Generic[Context]):
         self._open_context, self._is_busy, self._turns = open_context, is_busy, asyncio.Semaphore(processes)
         self._idle: dict[Popen[bytes], asyncio.TimerHandle] = {}
 
-    async def run(self, work: Callable[Concatenate[Context, P], bytes], /, *args: P.args, **kwargs: P.kwargs) -> bytes:
+    async def run[**P](
+        self, work: Callable[Concatenate[Context, P], bytes], /, *args: P.args, **kwargs: P.kwargs
+    ) -> bytes:
         async with self._turns:
             process = self._take()
             watching = asyncio.create_task(self._watch(process))
@@ -94,7 +94,7 @@ def _ask(process: Popen[bytes], request: object) -> bytes | BarcastError:
                 return BarcastError(code, message, status)
             case str(failure):
                 raise RuntimeError(f"An analysis failed.\n{failure}")
-    except (OSError, EOFError, pickle.UnpicklingError):
+    except OSError, EOFError, pickle.UnpicklingError:
         pass
     message = "The analysis was cut short, most likely for want of memory: ask for fewer streams or a shorter range."
     raise BarcastError("analysis_failed", message, 503)
@@ -105,7 +105,7 @@ def _send(pipe: IO[bytes], message: object, more: bytes = b"") -> None:
     pipe.flush()
 
 
-def _listen(pipe: IO[bytes], requests: "SimpleQueue[Any]") -> None:
+def _listen(pipe: IO[bytes], requests: SimpleQueue[Any]) -> None:
     """The pipe closes however the server ends, and then so does this process, whatever it is doing."""
     try:
         while True:

@@ -52,7 +52,7 @@ class Order(Recipe):
         return value
 
     @model_validator(mode="after")
-    def _in_order(self) -> "Order":
+    def _in_order(self) -> Order:
         start, end = self.span()
         if start > end:
             raise ValueError("from is later than to")

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
 
 from barcast.model.errors import BarcastError
 from barcast.model.snapshots.snapshot import Snapshot
@@ -17,7 +16,7 @@ from barcast.service.store.jobs import JobQueue, Row
 from barcast.service.store.snapshots import Record, Superseded, activate, publish
 from barcast.service.store.streams import Name, label
 
-Promote: TypeAlias = Callable[[Snapshot, Callable[[], None], bool], Awaitable[None]]
+type Promote = Callable[[Snapshot, Callable[[], None], bool], Awaitable[None]]
 """Readies a candidate, and runs the commit that puts it to use: as the active model if told so, or else for streams."""
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from pathlib import Path
-from typing import Any, Concatenate, Literal, ParamSpec
+from typing import Any, Concatenate, Literal
 
 import orjson
 
@@ -27,7 +27,6 @@ from barcast.service.store.streams import BEGINNING, Name, Streams
 from barcast.service.store.writes import Writes
 from barcast.service.workers import Workers
 
-P = ParamSpec("P")
 Format = Literal["json", "html", "both"]
 FEW_STREAMS, FEW_ROWS = 16, 10_000  # work within both is over sooner than a process starts, so a thread does it
 
@@ -86,7 +85,7 @@ class Analysis:
             await self._run([] if streams else None, False, _capture, path, streams)
             return await self._workers.run_file(lambda: library.add(path, load(path, streams=False), "captured"))
 
-    async def _run(
+    async def _run[**P](
         self,
         names: Sequence[Name] | None,
         issued: bool,

@@ -37,7 +37,7 @@ class Closes:
     kept: _Kept
 
     @staticmethod
-    def of(stream: CachedStream) -> "Closes":
+    def of(stream: CachedStream) -> Closes:
         """On the event loop. A bar that is not committed yet may never be, so nothing is kept with it."""
         tail = bytes(stream.tail[: len(stream.tail) - stream.unfinished * stream.layout.itemsize])
         kept = _Kept(np.empty(0, CLOSE)) if stream.committing else _kept(stream.id, stream.read_at)

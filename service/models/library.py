@@ -6,15 +6,12 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
 from barcast.model.errors import BarcastError
 from barcast.model.snapshots.snapshot import Snapshot, load, save
 from barcast.service.config import MIB
 from barcast.service.store.database import Database
 from barcast.service.store.snapshots import Record, Snapshots, Source, publish
-
-T = TypeVar("T")
 
 
 class Library:
@@ -90,7 +87,7 @@ class Library:
 
 
 @asynccontextmanager
-async def in_threads(manager: AbstractContextManager[T]) -> AsyncIterator[T]:
+async def in_threads[T](manager: AbstractContextManager[T]) -> AsyncIterator[T]:
     """Enters and leaves a blocking context off the event loop."""
     value = await asyncio.to_thread(manager.__enter__)
     try:

@@ -7,7 +7,6 @@ the stream is read again. So nothing here can make a reply wrong, however old it
 import logging
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import TypeAlias
 
 from barcast.model.forecast.forecaster import Runner, Warm
 from barcast.model.forecast.record import Outputs
@@ -42,7 +41,7 @@ class CachedStream(Stream):
         own = self.forecasters
         return own[0].issued + as_shadow(own[1].issued) if len(own) > 1 else own[0].issued
 
-    def move_to(self, ahead: "CachedStream") -> Move | None:
+    def move_to(self, ahead: CachedStream) -> Move | None:
         """The live bars that led from this version to a later one, if its tail still shows them."""
         added = ahead.count - self.count
         size = (added + 1) * self.layout.itemsize
@@ -52,7 +51,7 @@ class CachedStream(Stream):
         return None
 
 
-Warmed: TypeAlias = tuple[CachedStream, list[Warm | None]]
+type Warmed = tuple[CachedStream, list[Warm | None]]
 """A stream, and for each of its forecasters what a slot needs."""
 
 
@@ -142,7 +141,7 @@ class StreamCache:
             stream.seated = ()
         return self.streams.pop(name, None)
 
-    def catch_up(self, ahead: "StreamCache", now: float) -> None:
+    def catch_up(self, ahead: StreamCache, now: float) -> None:
         """Takes the live bars that another cache served while this one was being warmed."""
         streams, moves = [], []
         for stream in list(self.resident.values()):

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from barcast.model.snapshots.limits import MAX_REACH
 from barcast.model.snapshots.seen import ENOUGH_BARS
@@ -15,7 +14,6 @@ from barcast.service.serving.cache import CachedStream, StreamCache, Warmed, war
 from barcast.service.serving.lineup import Lineup
 from barcast.service.store.streams import END, Entry, Name
 
-T = TypeVar("T")
 WARM_GROUP = 32
 MOST_BUSY = 4096  # streams warmed before a start or a swap; the rest follow when next used
 
@@ -73,7 +71,7 @@ class Loader:
         """The streams in this node's memory whose newest forecast is flagged `drift`."""
         return [name for name, stream in self.cache.streams.items() if stream.forecasters[0].is_drifting]
 
-    def groups(self, names: list[T]) -> list[list[T]]:
+    def groups[T](self, names: list[T]) -> list[list[T]]:
         size = min(WARM_GROUP, max(1, self.cache.capacity // 2))  # each may have a shadow
         return [names[start : start + size] for start in range(0, len(names), size)]
 

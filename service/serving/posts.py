@@ -56,7 +56,7 @@ class Changes(BaseModel):
         return ",".join(map(str, given)) if isinstance(given, list | tuple) else given
 
     @model_validator(mode="after")
-    def _valid(self) -> "Changes":
+    def _valid(self) -> Changes:
         _ = self.changes
         return self
 
@@ -106,7 +106,7 @@ class Options(Changes):
     dry_run: bool = Field(False, description="Store nothing, and reply with what the post would do.")
 
     @model_validator(mode="after")
-    def _dry_run_is_json(self) -> "Options":
+    def _dry_run_is_json(self) -> Options:
         if self.dry_run and self.format != "json":
             raise ValueError("dry_run replies only in JSON: leave out format")
         return self
@@ -138,10 +138,10 @@ class Receipt(msgspec.Struct, gc=False):
     each: Forecasts | None = None
     plan: Plan | None = None  # of a dry run
     late: int | None = None  # for ticks: how many were left out
-    derived: "dict[Name, Receipt] | None" = None
+    derived: dict[Name, Receipt] | None = None
 
     @staticmethod
-    def of(stream: Stream, added: int, revised: int, unchanged: int, issued: bool) -> "Receipt":
+    def of(stream: Stream, added: int, revised: int, unchanged: int, issued: bool) -> Receipt:
         served = stream.forecasters[0]
         return Receipt(added, revised, unchanged, served.forecast, served.preview, issued)
 
@@ -164,7 +164,7 @@ class Post(Posted):
     each: bool = False
     feed_only: bool = False  # whether it came with the feed key
     outcome: Receipt | BarcastError | None = None
-    done: "Callable[[Post], None] | None" = None
+    done: Callable[[Post], None] | None = None
     settings: Settings | None = None  # its stream's new ones, if a live step changes them
     warmings: int = 0  # how often its stream was read for it
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import apsw
 import msgspec
@@ -19,7 +19,7 @@ from barcast.service.store.sqlite import Session
 
 ROWS_AT_ONCE = 128
 READ, WRITE = apsw.SQLITE_OPEN_READONLY, apsw.SQLITE_OPEN_READWRITE
-OnRows: TypeAlias = Callable[[int, int], None]  # how many are copied, and how many there are
+type OnRows = Callable[[int, int], None]  # how many are copied, and how many there are
 
 
 def back_up(source: Database, path: Path, on_rows: OnRows) -> dict[str, int]:

@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections.abc import Callable, Collection
-from typing import Literal, NamedTuple, TypeAlias, get_args
+from typing import Literal, NamedTuple, get_args
 
 import orjson
 
@@ -17,8 +17,8 @@ RECORDS_KEPT = 1000
 LEASE = 10.0  # seconds
 MOST_LAPSES = 5  # past this, the job itself is likely what brings its machine down
 
-Status: TypeAlias = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-Cause: TypeAlias = Literal["request", "schedule", "drift"]
+Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+Cause = Literal["request", "schedule", "drift"]
 
 
 class Row(NamedTuple):

@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from operator import attrgetter, itemgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -23,7 +23,7 @@ from barcast.service.store.records import decode
 
 NEIGHBOURS = 16  # no run crosses a multiple of this, so changing it takes a migration
 ROWS_A_COMMIT = 100
-Change: TypeAlias = tuple[int, bytes, int, bytes]  # a layout and bars, then a layout and forecasts
+type Change = tuple[int, bytes, int, bytes]  # a layout and bars, then a layout and forecasts
 
 # The rows of the streams from `low` to `high`, joined into one: each row that is read takes the GIL from live bars.
 _IN_CHAIN = f"""wanted CROSS JOIN chain CROSS JOIN log

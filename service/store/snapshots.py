@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 from barcast.model.errors import BarcastError
 from barcast.service.store.database import Connection, Database, StoreError
@@ -18,7 +18,7 @@ PARTS_A_CHECKPOINT = 8
 PAUSE = 0.004  # seconds after each part, while live bars need the disk
 CANDIDATES_KEPT = 20
 
-Source: TypeAlias = Literal["bundled", "uploaded", "captured", "trained"]
+Source = Literal["bundled", "uploaded", "captured", "trained"]
 
 
 class File(NamedTuple):

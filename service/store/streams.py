@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from barcast.model.bars.series import NO_BARS, Bars, Series, parse_timeframe, timeframe_name
 from barcast.model.bars.settings import Settings
@@ -20,7 +20,7 @@ BEGINNING, END = -(2**62), 2**62
 LONGEST_SYMBOL = 64
 DEFAULTS = Settings()
 
-Name: TypeAlias = tuple[str, int]  # a symbol, and a timeframe in seconds
+type Name = tuple[str, int]  # a symbol, and a timeframe in seconds
 
 
 def stream_name(symbol: str, timeframe: str) -> Name:

@@ -145,7 +145,7 @@ class Writes:
                 _drop_blobs(connection, retired[:BLOBS_A_COMMIT])
                 if also:
                     also(connection)
-        except (Conflict, BarcastError):
+        except Conflict, BarcastError:
             self._discard([blob for each in rewrites for blob in each.blobs])
             raise
         self._discard(retired[BLOBS_A_COMMIT:])

@@ -74,7 +74,7 @@ def test_months_are_the_calendars_and_this_one_is_still_open(exchange, server):
     result = CliRunner().invoke(main, arguments(exchange, server, "BTC/USDT", *options))
     assert result.exit_code == 0 and "hole" not in result.stdout, result.output
     months = np.array(stored_times(server, "BTC/USDT", "1mo"), "M8[s]").astype("M8[M]")
-    assert (months[::-1][:23] == np.datetime64("today", "M") - np.arange(1, 24)).all()
+    assert (months[::-1][:23] == np.datetime64("today", "M") - np.arange(1, 24).astype("m8[M]")).all()
     settings = ok(server.http.get(path("BTC/USDT", "1mo")))["settings"]
     assert (settings["horizons"], settings["horizon"], settings["max_leverage"]) == ([3, 12], 3, 2)
 

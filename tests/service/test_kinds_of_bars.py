@@ -72,7 +72,9 @@ def test_closed_takes_todays_bar_as_finished(server, write):
 
 def test_a_monthly_stream_holds_one_bar_a_month(server):
     months = BARS.copy()
-    months["time"] = (np.datetime64("1990-01") + np.arange(len(BARS))).astype("datetime64[s]").astype(int)
+    months["time"] = (
+        (np.datetime64("1990-01") + np.arange(len(BARS)).astype("m8[M]")).astype("datetime64[s]").astype(int)
+    )
     post(server, "months", months[:-2], "1M")
     post(server, "months", months[-2:-1], "MN1")
     assert_same(

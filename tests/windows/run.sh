@@ -21,8 +21,7 @@ trap 'wineserver --kill || true' EXIT # ends only what runs in this prefix
 if [ ! -e "$drive/ready" ]; then
     mkdir -p "$WINEPREFIX"
     wine winecfg -v win10
-    # 3.11, since later versions call functions that Wine 8 lacks.
-    micromamba create --yes --quiet --prefix "$drive/python" --platform win-64 --channel conda-forge python=3.11
+    micromamba create --yes --quiet --prefix "$drive/python" --platform win-64 --channel conda-forge "python=$(cat .python-version)"
     rm -rf "$drive/python/lib" # Linux's layout, which would hide Lib
     find "$drive/python" -name 'msvcp140*.dll' -delete # python.org's Python comes without them
     # Wheels built with Rust get random numbers from a library that Wine 8 lacks.

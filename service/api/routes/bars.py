@@ -1,7 +1,7 @@
 """Posting bars: the hot path."""
 
 from functools import lru_cache, partial
-from typing import Annotated, Any, TypeVar, cast
+from typing import Annotated, Any, cast
 from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Query, Request, Response
@@ -19,7 +19,6 @@ from barcast.service.serving.engine import LARGEST_BATCH
 from barcast.service.serving.posts import MODEL_SETTINGS, Options, Post, Receipt
 from barcast.service.store.streams import label, stream_name
 
-Kind = TypeVar("Kind", bound=Options)
 EXAMPLE_CSV = "time,open,high,low,close\n2024-01-18 10:00,1.088,1.089,1.087,1.088\n"
 router = APIRouter(tags=["bars"])
 
@@ -33,7 +32,7 @@ class BatchOptions(Options):
     timeframe: str | None = Field(None, description="For bars that name none. A file's is otherwise inferred.")
 
 
-def options_of(scope: Scope, kind: type[Kind]) -> Kind:
+def options_of[Kind: Options](scope: Scope, kind: type[Kind]) -> Kind:
     options = cast("Kind", _parse(scope["query_string"], cast("Any", kind)))
     if "feed_only" in scope and (options.replace or MODEL_SETTINGS & options.changes.keys()):
         raise forbidden()

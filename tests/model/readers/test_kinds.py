@@ -200,5 +200,7 @@ def test_closes_that_repeat_their_opens_are_refused(start):
 
 def test_closed_keeps_a_bar_whose_period_has_not_ended():
     today = np.datetime64("now").astype("datetime64[D]")
-    content = text(STANDARD, "{t}," + OHLCV, [f"{today - back}T00:00:00Z" for back in (1, 0)] + [DAYS[0]])
+    content = text(
+        STANDARD, "{t}," + OHLCV, [f"{today - np.timedelta64(back, 'D')}T00:00:00Z" for back in (1, 0)] + [DAYS[0]]
+    )
     assert [len(loaded(content, timeframe="1d", closed=closed).bars) for closed in (False, True)] == [2, 3]

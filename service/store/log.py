@@ -6,13 +6,14 @@ share of the row's bars and forecasts, and finds its change before that at the `
 """
 
 import time
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from itertools import groupby
+from itertools import batched, groupby
 from operator import attrgetter, itemgetter
+from struct import unpack_from
 from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
 
 from barcast.model.bars.series import BAR, Bars
 from barcast.model.bars.settings import Settings
@@ -23,20 +24,26 @@ from barcast.service.store.records import decode
 
 NEIGHBOURS = 16  # no run crosses a multiple of this, so changing it takes a migration
 ROWS_A_COMMIT = 100
-type Change = tuple[int, bytes, int, bytes]  # a layout and bars, then a layout and forecasts
+type Change = tuple[int, int, bytes, int, bytes]  # its version, a layout and bars, and a layout and forecasts
 
-# The rows of the streams from `low` to `high`, joined into one: each row that is read takes the GIL from live bars.
-_IN_CHAIN = f"""wanted CROSS JOIN chain CROSS JOIN log
-    WHERE log.version = chain.version AND chain.version > least_folded
-    AND stream BETWEEN low / {NEIGHBOURS} * {NEIGHBOURS} AND high AND last_stream >= low"""
+_IN_CHAIN = f"""wanted CROSS JOIN chain CROSS JOIN log WHERE log.version = chain.version AND log.version > least_folded
+                AND stream BETWEEN low / {NEIGHBOURS} * {NEIGHBOURS} AND high AND last_stream >= low"""
+# The shares of the streams from `low` to `high`, joined into one row: each row read takes the GIL from live bars.
 _UNFOLDED = f"""
     WITH RECURSIVE wanted (low, high, least_folded) AS (SELECT CAST(? AS BIGINT), CAST(? AS BIGINT), CAST(? AS BIGINT)),
     chain (version) AS (
-        SELECT version FROM streams, wanted WHERE id BETWEEN low AND high UNION SELECT previous FROM {_IN_CHAIN})
-    SELECT string_agg(concat_ws(' ', log.version, stream, last_stream, bar_layout, forecast_layout,
-                                length(bars), length(issued)), ' '),
-           CAST(string_agg(bars, '') AS {{bytes}}), CAST(string_agg(issued, '') AS {{bytes}})
-    FROM {_IN_CHAIN}
+        SELECT version FROM streams, wanted WHERE id BETWEEN low AND high UNION SELECT previous FROM {_IN_CHAIN}),
+    found AS (
+        SELECT log.*, CAST({{greatest}}(low - stream, 0) AS INTEGER) AS skipped,
+            CAST({{least}}(last_stream, high) - {{greatest}}(stream, low) + 1 AS INTEGER) AS taken,
+            length(bars) / CAST(last_stream - stream + 1 AS INTEGER) AS bar_size,
+            length(issued) / CAST(last_stream - stream + 1 AS INTEGER) AS size
+        FROM {_IN_CHAIN})
+    SELECT
+        string_agg(concat_ws(' ', version, stream + skipped, taken, bar_layout, bar_size, forecast_layout, size), ' '),
+        CAST(string_agg(substr(bars, skipped * bar_size + 1, taken * bar_size), '') AS {{bytes}}),
+        CAST(string_agg(substr(issued, skipped * size + 1, taken * size), '') AS {{bytes}})
+    FROM found
 """
 # The runs come as JSON, which takes a fraction of the time that psycopg needs for as many parameters. Every node locks
 # streams in the order of their ids, so none deadlock.
@@ -60,7 +67,7 @@ _ADD_ON_POSTGRES = """
 """
 _MOVE = """UPDATE streams SET version = ?1, bars = bars + ?5, newest = ?6, unfinished = ?7, touched = ?8
            WHERE id BETWEEN ?2 AND ?3 AND version = ?4"""
-_layout_and_bars = itemgetter(0, 1)
+_version, _bars = itemgetter(0), itemgetter(1, 2)
 _alike = attrgetter("version", "becomes", "added", "newest", "unfinished", "bar_layout", "forecast_layout")
 
 
@@ -138,30 +145,29 @@ def link(connection: Connection, stream: int, version: int) -> None:
 
 def unfolded(database: Database, connection: Connection, folded: Mapping[int, int]) -> dict[int, Unfolded]:
     """For the streams with these ids, each of which is `folded` up to a version."""
-    query = _UNFOLDED.format(**database.dialect)
-    changes: dict[int, list[Change]] = {stream: [] for stream in folded}
-    for _, neighbours in groupby(sorted(folded), lambda stream: stream // NEIGHBOURS):
-        wanted = {stream: folded[stream] for stream in neighbours}
-        joined = connection.execute(query, (min(wanted), max(wanted), min(wanted.values()))).fetchone()
-        if joined[0]:
-            _share_out(joined[0], joined[1] or b"", joined[2] or b"", wanted, changes)
-    return {
-        stream: Unfolded(len(own), decode(connection, map(_layout_and_bars, own)), decode(connection, own))
-        for stream, own in changes.items()
-    }
+    query, found = _UNFOLDED.format(**database.dialect), {}
+    for _, block in groupby(sorted(folded), lambda stream: stream // NEIGHBOURS):
+        wanted = list(block)
+        joined = connection.execute(query, (wanted[0], wanted[-1], min(folded[each] for each in wanted))).fetchone()
+        changes = _share_out(joined[0] or "", joined[1] or b"", joined[2] or b"")
+        for stream in wanted:
+            own = sorted(changes[stream % NEIGHBOURS], key=_version)
+            del own[: bisect_right(own, folded[stream], key=_version)]
+            found[stream] = Unfolded(len(own), decode(connection, map(_bars, own)), decode(connection, own))
+    return found
 
 
-def _share_out(rows: str, bars: bytes, issued: bytes, wanted: dict[int, int], changes: dict[int, list[Change]]) -> None:
-    """`rows` describes the joined rows, which come in any order."""
-    table, low, high = np.fromstring(rows, np.int64, sep=" ").reshape(-1, 7), min(wanted), max(wanted)
-    versions, firsts, lasts, lengths = table[:, 0], table[:, 1:2], table[:, 2:3], table[:, 5:]
-    sizes = lengths // (lasts - firsts + 1)
-    table = np.hstack([table[:, :5], sizes, lengths.cumsum(axis=0) - lengths - firsts * sizes])[versions.argsort()]
-    for version, first, last, bar_layout, layout, bar_size, size, bars_at, issued_at in table.tolist():
-        for stream in range(max(first, low), min(last, high) + 1):
-            if version > wanted.get(stream, version):
-                bar, at = bars_at + stream * bar_size, issued_at + stream * size
-                changes[stream].append((bar_layout, bars[bar : bar + bar_size], layout, issued[at : at + size]))
+def _share_out(rows: str, bars: bytes, issued: bytes) -> list[list[Change]]:
+    """The changes of each stream of a block. `rows` describes the joined rows, which come in any order."""
+    changes: list[list[Change]] = [[] for _ in range(NEIGHBOURS)]
+    bars_at = issued_at = 0
+    for version, first, count, bar_layout, bar_size, layout, size in batched(map(int, rows.split()), 7, strict=True):
+        own_bars = unpack_from(f"{bar_size}s" * count, bars, bars_at)
+        own_issued = unpack_from(f"{size}s" * count, issued, issued_at)
+        for own, its_bars, its_issued in zip(changes[first % NEIGHBOURS :], own_bars, own_issued, strict=False):
+            own.append((version, bar_layout, its_bars, layout, its_issued))
+        bars_at, issued_at = bars_at + count * bar_size, issued_at + count * size
+    return changes
 
 
 def compact(database: Database) -> int:

@@ -46,7 +46,7 @@ def _layout(connection: Connection, id: int) -> Layout:
 
 def decode(connection: Connection, rows: Iterable[Sequence[object]]) -> list[Records]:
     """The runs in rows that end with a layout's id and a blob. Neighbours of one layout become one run."""
-    groups = groupby((row for row in rows if row[-1]), itemgetter(-2))
+    groups = groupby(filter(itemgetter(-1), rows), itemgetter(-2))
     return [np.frombuffer(b"".join(map(itemgetter(-1), run)), _layout(connection, id)) for id, run in groups]
 
 

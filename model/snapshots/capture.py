@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from barcast.model.snapshots.limits import MAX_CAPTURED_STREAMS
 TENSORS = tuple(f"streams.{name}" for name in ("table", "bars", "origins", "stacks", "models"))
 TABLE, BARS, ORIGINS, STACKS, MODELS = TENSORS
 _MAX_ENTRY_BYTES = 8192
-_MAX_HALF = 65504
+_LEAST_RANGE = 1e-12  # keeps a cache of zeros from dividing by zero
 _MAX_COUNT = 2**30  # the kernels count bars in 32 bits
 _FIRST_LAYOUT = '[["time","<i8"],["open","<f8"],["high","<f8"],["low","<f8"],["close","<f8"],["volume","<f8"]]'
 
@@ -38,8 +38,9 @@ class Captured:
     settings: Settings
     unfinished: bool
     position: int
-    kv_cache: NDArray[np.floating[Any]]
+    kv_cache: NDArray[Any]
     models: Mapping[str, bytes] = field(default_factory=dict)
+    kv_scale: float = 1.0  # what the numbers of `kv_cache` are multiples of
 
 
 def _of_bars(described: str) -> str:
@@ -68,12 +69,14 @@ class _Entry(BaseModel):
     origin_bytes: Annotated[int, Field(ge=0)]
     layout: Annotated[str, AfterValidator(_of_bars)] = _FIRST_LAYOUT  # captures before 0.3.0 name none
     model_bytes: dict[str, Annotated[int, Field(gt=0)]] = {}
+    stacks_scale: Annotated[float, Field(gt=0, lt=1e30)] = 1.0  # before 0.3.0, stacks were 32-bit floats
 
 
 def pack(streams: Sequence[Captured]) -> Tensors:
     """The tensors that hold `streams`, without any that would be empty."""
     if not streams:
         return {}
+    streams = list(map(rounded, streams))
     table = "\n".join(
         _Entry(
             symbol=stream.symbol,
@@ -85,6 +88,7 @@ def pack(streams: Sequence[Captured]) -> Tensors:
             origin_bytes=len(stream.series.origin),
             layout=describe(stream.series.bars.dtype),
             model_bytes={id: len(file) for id, file in stream.models.items()},
+            stacks_scale=stream.kv_scale,
         ).model_dump_json()
         for stream in streams
     )
@@ -92,21 +96,19 @@ def pack(streams: Sequence[Captured]) -> Tensors:
         TABLE: np.frombuffer(table.encode(), np.uint8),
         BARS: np.concatenate([np.ascontiguousarray(stream.series.bars).view(np.uint8) for stream in streams]),
         ORIGINS: np.concatenate([np.frombuffer(stream.series.origin, np.uint8) for stream in streams]),
-        STACKS: _pack_stacks(streams),
+        STACKS: np.concatenate([stream.kv_cache.ravel() for stream in streams]).view(np.uint8),
         MODELS: np.frombuffer(b"".join(file for stream in streams for file in stream.models.values()), np.uint8),
     }
     return {name: tensor for name, tensor in tensors.items() if len(tensor)}
 
 
-def narrowed(stacks: NDArray[Any]) -> NDArray[Any]:
-    """In 16-bit floats, which is about what a live stream keeps, unless some value needs more range."""
-    fits = stacks.dtype == "<f2" or -_MAX_HALF < stacks.min() <= stacks.max() < _MAX_HALF
-    return stacks.astype("<f2", copy=False) if fits else stacks
-
-
-def _pack_stacks(streams: Sequence[Captured]) -> NDArray[Any]:
-    stacks = np.concatenate([narrowed(stream.kv_cache).ravel() for stream in streams])
-    return stacks.view(np.uint8) if stacks.dtype == "<f2" else stacks
+def rounded(stream: Captured) -> Captured:
+    """With its KV cache in 8 bits, which is ample for the check that a restore makes of it."""
+    if stream.kv_cache.dtype == np.int8:
+        return stream
+    scale = float(abs(stream.kv_cache).max(initial=_LEAST_RANGE)) / 127
+    with np.errstate(invalid="ignore"):  # a scale that is not finite is refused when it is packed
+        return replace(stream, kv_cache=np.rint(stream.kv_cache * (1 / scale)).astype(np.int8), kv_scale=scale)
 
 
 def unpack(tensors: Tensors, shape: Shape, count: int) -> list[Captured]:
@@ -120,18 +122,17 @@ def unpack(tensors: Tensors, shape: Shape, count: int) -> list[Captured]:
     if not count and not any(name in tensors for name in TENSORS):
         return []
     entries = [_Entry.model_validate_json(line) for line in lines]
-    halves = stacks.dtype == np.uint8
     if [(tensor.dtype.name, *tensor.shape) for tensor in (bars, origins, stacks, models)] != [
         ("uint8", sum(entry.bars * parse(entry.layout).itemsize for entry in entries)),
         ("uint8", sum(entry.origin_bytes for entry in entries)),
-        (stacks.dtype.name, count * math.prod(shape.kv_cache) * (1 + halves)),
+        (stacks.dtype.name, count * math.prod(shape.kv_cache)),
         ("uint8", sum(sum(entry.model_bytes.values()) for entry in entries)),
     ]:
         raise invalid("its streams' bars, origins, stacks or models are not of the sizes that it lists")
     if len({(entry.symbol, entry.timeframe) for entry in entries}) < count:
         raise invalid("it holds one stream twice")
 
-    stacks = stacks.view("<f2") if halves else stacks
+    stacks = stacks.view(np.int8) if stacks.dtype == np.uint8 else stacks
     streams, known = [], set[str | None]([None])
     for entry, own_stacks in zip(entries, stacks.reshape(count, *shape.kv_cache), strict=True):
         name = f"{entry.symbol}/{timeframe_name(entry.timeframe)}"
@@ -145,9 +146,8 @@ def unpack(tensors: Tensors, shape: Shape, count: int) -> list[Captured]:
         known.update(files)
         if not {entry.settings.model, entry.settings.shadow} <= known:
             raise invalid(f"the stream {name!r} names a model that it does not hold")
-        streams.append(
-            Captured(entry.symbol, series, entry.settings, entry.unfinished, entry.position, own_stacks, files)
-        )
+        stood = entry.settings, entry.unfinished, entry.position
+        streams.append(Captured(entry.symbol, series, *stood, own_stacks, files, entry.stacks_scale))
         if fault := _fault(streams[-1], shape):
             raise invalid(f"the stream {name!r} {fault}")
     return streams
@@ -163,8 +163,6 @@ def _fault(stream: Captured, shape: Shape) -> str | None:
         series.bars, series.timeframe, strict=False, check_spacing=False, one_a_period=False
     ).problems:
         return f"has an invalid bar. {problems[0].rstrip('.')}"
-    if not np.isfinite(stream.kv_cache).all():
-        return "has stacks that hold NaN or infinity"
     if stream.unfinished and not len(series.bars):
         return "is marked unfinished, and has no bars"
     try:

@@ -13,7 +13,7 @@ from barcast.model.bars.series import BAR, Series
 from barcast.model.errors import BarcastError
 from barcast.model.features.checkpoint import checkpoint_count
 from barcast.model.snapshots.archive import check_size, invalid
-from barcast.model.snapshots.capture import narrowed
+from barcast.model.snapshots.capture import rounded
 from barcast.model.snapshots.limits import MAX_REACH
 from barcast.model.snapshots.snapshot import Captured, Snapshot
 from barcast.model.training.train import LISTED
@@ -27,13 +27,13 @@ from barcast.service.store.writes import Conflict, Rewrite
 BARS_CAPTURED = MAX_REACH + 1  # enough to warm any model, also for the bar before the newest
 GROUP = 32  # streams that are warmed together
 RESTORE_ATTEMPTS = 5
-CACHE_TOLERANCE = 0.02  # of a stack's largest value: far more than devices differ by
+CACHE_TOLERANCE = 0.02  # of a stack's largest value: five times its rounding, and far more than devices differ by
 
 
 def check_capture_size(streams: Streams, library: Library) -> None:
     """Refuses a capture of every stream that would be too large, without reading any."""
     count, bars = streams.totals(BARS_CAPTURED)
-    check_size(count * 4 * math.prod(library.load("active").shape.kv_cache) + bars * BAR.itemsize)
+    check_size(count * math.prod(library.load("active").shape.kv_cache) + bars * BAR.itemsize)
 
 
 class Captures:
@@ -63,12 +63,14 @@ class Captures:
         runner, shape = self.workers.runner, model.shape
         tails = [self._tail(stored.series) for stored in group]
         filled = [series for series in tails if len(series.bars)]
-        caches = iter(narrowed(runner.kv_caches(model, filled)) if filled else ())
+        caches = iter(runner.kv_caches(model, filled) if filled else ())
         captured = []
         for stored, series in zip(group, tails, strict=True):
             entry, position = stored.entry, (stored.earlier + len(stored.bars)) % shape.units
-            stacks = next(caches) if len(series.bars) else np.zeros(shape.kv_cache, np.float16)
-            captured.append(Captured(entry.name[0], series, entry.settings, entry.unfinished, position, stacks))
+            stacks = next(caches) if len(series.bars) else np.zeros(shape.kv_cache, np.float32)
+            captured.append(
+                rounded(Captured(entry.name[0], series, entry.settings, entry.unfinished, position, stacks))
+            )
         return captured
 
     def _tail(self, series: Series) -> Series:
@@ -110,7 +112,8 @@ class Captures:
             for stream, warm in zip(
                 group, self.workers.runner.warm(model, [each.series for each in group]), strict=True
             ):
-                if not abs(warm.kv_cache - stream.kv_cache).max() <= CACHE_TOLERANCE * abs(warm.kv_cache).max():
+                error = abs(warm.kv_cache - stream.kv_cache * stream.kv_scale).max()
+                if not error <= CACHE_TOLERANCE * abs(warm.kv_cache).max():
                     raise invalid(f"the bars of {stream.series.name!r} do not lead to its key and value stacks")
 
     def _rewrite(self, stream: Captured) -> Rewrite:

@@ -14,7 +14,7 @@ from barcast.service.store.streams import parse_settings
 from barcast.service.store.writes import ABANDONED_AFTER
 
 PART = 256 << 10  # bytes in one commit
-PARTS_A_CHECKPOINT = 8
+PARTS_A_CHECKPOINT = 128  # at most: the server also makes checkpoints meanwhile, in another thread
 PAUSE = 0.004  # seconds after each part, while live bars need the disk
 CANDIDATES_KEPT = 20
 

@@ -51,7 +51,7 @@ def origin(count):
 def stream(symbol="BTC/USDT", bars=None, before=0, **changes):
     bars = simulate(7) if bars is None else bars
     series = Series(f"{symbol}/1h", 3600, bars, origin(before) if before else b"")
-    stacks = RANDOM.normal(size=SHAPE.kv_cache).astype(np.float16).astype(np.float32)
+    stacks = RANDOM.normal(size=SHAPE.kv_cache).astype(np.float32)
     return replace(Captured(symbol, series, Settings(), False, (before + len(bars)) % 3, stacks), **changes)
 
 
@@ -90,15 +90,25 @@ def test_a_capture_comes_back_whole(path):
         for name in ("symbol", "settings", "unfinished", "position"):
             assert getattr(got, name) == getattr(sent, name)
         assert (got.series.name, got.series.origin) == (sent.series.name, sent.series.origin)
-        assert got.series.bars.tobytes() == sent.series.bars.tobytes() and (got.kv_cache == sent.kv_cache).all()
+        assert got.series.bars.tobytes() == sent.series.bars.tobytes()
+        assert abs(got.kv_cache * got.kv_scale - sent.kv_cache).max() <= abs(sent.kv_cache).max() / 253
 
     light = load(path, streams=False)
     assert not light.streams and light.details() == loaded.details()
 
 
-def test_stacks_that_16_bits_cannot_hold_are_kept_in_32(path):
-    save(replace(MODEL, streams=[stream(kv_cache=np.full(SHAPE.kv_cache, -70_001, np.float32))]), path)
-    assert (load(path).streams[0].kv_cache == -70_001).all()
+@pytest.mark.parametrize("value", [0, 1e-9, -70_001, 1e20])
+def test_stacks_of_any_size_are_kept(path, value):
+    save(replace(MODEL, streams=[stream(kv_cache=np.full(SHAPE.kv_cache, value, np.float32))]), path)
+    (kept,) = load(path).streams
+    np.testing.assert_allclose(kept.kv_cache * kept.kv_scale, value, rtol=1e-6)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_stacks_that_are_not_finite_are_not_saved(path, value):
+    with pytest.raises(ValueError, match="stacks_scale"):
+        save(replace(MODEL, streams=[stream(kv_cache=np.full(SHAPE.kv_cache, value, np.float32))]), path)
+    assert load(path).id == MODEL.id
 
 
 def test_the_id_covers_everything_and_the_weights_id_only_the_model():
@@ -224,7 +234,6 @@ def with_origin(content):
         ("twice", [stream(), stream()]),
         ("position 2", [stream(position=2)]),
         ("unfinished", [stream(bars=NO_BARS, unfinished=True)]),
-        ("stacks", [stream(kv_cache=np.full(SHAPE.kv_cache, np.nan, np.float32))]),
         ("checkpoint", [with_origin(origin(3)[:-1] + b"\1")]),
         ("checkpoint", [with_origin(origin(-3))]),
         ("checkpoint", [with_origin(checkpoint_of(np.full(STATE_BYTES, 255, np.uint8)))]),

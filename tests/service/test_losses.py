@@ -26,7 +26,7 @@ def test_a_capture_that_would_be_too_large_is_refused_unread(database, monkeypat
     library.load = lambda _: bundled()
     check_capture_size(streams, library)
     writes.rewrite([Rewrite(streams.read((symbol, 3600)), BARS, 0, [b""], False, DEFAULTS) for symbol in "AB"])
-    size = 2 * (4 * math.prod(bundled().shape.kv_cache) + BARS.nbytes)
+    size = 2 * (math.prod(bundled().shape.kv_cache) + BARS.nbytes)
     monkeypatch.setattr(archive, "MAX_SNAPSHOT_BYTES", size)
     check_capture_size(streams, library)
     monkeypatch.setattr(archive, "MAX_SNAPSHOT_BYTES", size - 1)

@@ -85,7 +85,10 @@ def test_a_capture_moves_to_an_empty_server_and_both_go_on_alike(serve, tmp_path
     (tmp_path / "capture").write_bytes(file)
     longest = load(tmp_path / "capture").streams[0]
     assert (longest.symbol, len(longest.series.bars), longest.position) == ("BTC/USDT", MAX_REACH + 1, 5000 % 64)
-    assert longest.kv_cache.all()
+    assert longest.kv_cache.any(axis=-1).all()
+    misled = replace(longest, symbol="NEW", kv_scale=1.05 * longest.kv_scale)
+    id = upload(second, replace(load(tmp_path / "capture"), streams=[misled]), tmp_path)
+    assert "do not lead to its key and value stacks" in second.http.post(f"/v1/snapshots/{id}/activate").text
 
 
 def _fitted(weights, shape):

@@ -8,7 +8,7 @@ import platform
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, closing, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager, suppress
 from itertools import islice
 
 import filelock
@@ -118,8 +118,10 @@ class Node:
         await self.workers.run(_return_free_memory)
 
     async def _follow(self, listener: ThreadPoolExecutor) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.hub.has_subscribers.wait(), POLL)
         try:
-            await asyncio.wrap_future(listener.submit(self.database.wait, POLL))
+            await asyncio.wrap_future(listener.submit(self.database.wait, POLL if self.hub.subscribers else 0))
         except StoreError:
             self.store_works = False
             raise

@@ -32,6 +32,7 @@ LARGEST_BATCH = 4096
 GATHERING_TURNS = 2  # of the event loop: what a request takes from its socket to the queue
 AT_ONCE = 15  # posts that run without waiting a turn for others, after one that waited and stayed alone
 COMMITS_AT_ONCE = 3  # on a shared database, where one may wait seconds for another node's lock
+WAIT_FOR_COMMIT = 0.01  # seconds for which posts gather behind the last commit, since larger batches cost less
 log = logging.getLogger(__name__)
 
 
@@ -44,6 +45,7 @@ class Engine:
         self._locks = StreamLocks(self._requeue)
         self._turns = self._commits = self._at_once = 0
         self._committers = ThreadPoolExecutor(COMMITS_AT_ONCE, "commit") if self._streams.database.shared else None
+        self._gathering: asyncio.TimerHandle | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._loop = asyncio.get_running_loop()
 
@@ -128,7 +130,7 @@ class Engine:
             self._run_batch()
 
     def _run_batch(self) -> None:
-        if self._commits == COMMITS_AT_ONCE:  # the next to end calls again
+        if self._gathering or self._commits == COMMITS_AT_ONCE:  # the next to end calls again
             return
         waiting, self._waiting, cache = self._waiting, [], self._loader.cache
         self._turns = GATHERING_TURNS if len(waiting) > 1 else 0
@@ -188,6 +190,7 @@ class Engine:
     def _commit(self, batch: Batch, appends: list[Append]) -> None:
         if self._committers:
             self._commits += 1
+            self._gathering = self._loop.call_later(WAIT_FOR_COMMIT, self._stop_gathering)
             self._locks.waiting.update((post.name, []) for post in batch.posts)
             self._spawn(self._commit_in_thread(batch, appends))
         else:  # a local disk takes less time than handing over would
@@ -202,6 +205,12 @@ class Engine:
             batch.fail(self._faults.explain(error))
         self._commits -= 1
         self._locks.release(post.name for post in batch.posts)
+        self._stop_gathering()
+
+    def _stop_gathering(self) -> None:
+        if self._gathering:
+            self._gathering.cancel()
+        self._gathering = None
         self._run_batch()
 
     async def _warm(self, names: list[Name], *, hurry: bool) -> None:

@@ -34,6 +34,7 @@ class Hub:
         self._streams, self._most_unread = streams, MOST_BEHIND + max_streams
         self.subscribers: defaultdict[Name | None, set[Subscriber]] = defaultdict(set)
         self._heard: dict[Name, tuple[Entry, bytes]] = {}  # each followed stream, and its last forecast
+        self.has_subscribers = asyncio.Event()
         self._polled = 0.0
         self._following = asyncio.Lock()
 
@@ -46,6 +47,7 @@ class Hub:
             for name in names:
                 subscriber.names.add(name)
                 self.subscribers[name].add(subscriber)
+                self.has_subscribers.set()
 
     def unsubscribe(self, subscriber: Subscriber, names: Collection[Name | None]) -> None:
         for name in subscriber.names.intersection(names):
@@ -53,6 +55,8 @@ class Hub:
             self.subscribers[name].remove(subscriber)
             if not self.subscribers[name]:
                 del self.subscribers[name]
+        if not self.subscribers:
+            self.has_subscribers.clear()
 
     def issued(self, name: Name, record: bytes) -> None:
         if self.subscribers and not self._streams.database.shared:

@@ -79,13 +79,14 @@ class Database(ABC):
         """On a shared database: each statement is a transaction of its own, and so takes one round trip."""
         return self._connection()
 
-    def notify(self, connection: Connection, topic: str) -> None:  # noqa: B027
-        """Wakes the other nodes once this transaction commits. They also poll, so a lost wake-up only delays them."""
+    def notify(self, connection: Connection) -> None:  # noqa: B027
+        """Wakes the nodes that `wait`, once this transaction commits. They also poll, so a lost wake-up only delays."""
 
-    def wait(self, seconds: float) -> set[str]:
-        """The topics that were notified, after waiting up to `seconds` for one. Give it a thread of its own."""
-        time.sleep(seconds)
-        return set()
+    def wait(self, seconds: float) -> None:  # noqa: B027
+        """On a shared database, for up to `seconds`, until a stream changes. Give it a thread of its own.
+
+        Given no time, it only checks the connection, and stops listening: every notification costs this node work.
+        """
 
     def maintain(self) -> None:  # noqa: B027
         """Housekeeping that must stay off the event loop. Call it often, and between the commits of a long write."""

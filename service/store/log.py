@@ -26,8 +26,10 @@ NEIGHBOURS = 16  # no run crosses a multiple of this, so changing it takes a mig
 ROWS_A_COMMIT = 100
 type Change = tuple[int, int, bytes, int, bytes]  # its version, a layout and bars, and a layout and forecasts
 
-_IN_CHAIN = f"""wanted CROSS JOIN chain CROSS JOIN log WHERE log.version = chain.version AND log.version > least_folded
-                AND stream BETWEEN low / {NEIGHBOURS} * {NEIGHBOURS} AND high AND last_stream >= low"""
+# PostgreSQL needs a lateral join to look each version up, and would otherwise scan the log for every one.
+_IN_CHAIN = f"""wanted CROSS JOIN chain CROSS JOIN {{lateral}} log
+                WHERE log.version = chain.version AND chain.version > least_folded
+                AND stream BETWEEN low / {NEIGHBOURS} * {NEIGHBOURS} AND high AND last_stream >= low {{end_lateral}}"""
 # The shares of the streams from `low` to `high`, joined into one row: each row read takes the GIL from live bars.
 _UNFOLDED = f"""
     WITH RECURSIVE wanted (low, high, least_folded) AS (SELECT CAST(? AS BIGINT), CAST(? AS BIGINT), CAST(? AS BIGINT)),
@@ -63,7 +65,7 @@ _ADD_ON_POSTGRES = """
         INSERT INTO log SELECT (run -> 0)::bigint, ids[1], (run -> 2)::bigint, (run -> 3)::bigint, (run -> 4)::bigint,
             (run -> 5)::bigint, decode(run ->> 6, 'base64'), decode(run ->> 7, 'base64')
         FROM current)
-    SELECT ARRAY(SELECT unnest(ids) FROM current), pg_notify('barcast', 'streams')::text
+    SELECT ARRAY(SELECT unnest(ids) FROM current), pg_notify('barcast', '')::text
 """
 _MOVE = """UPDATE streams SET version = ?1, bars = bars + ?5, newest = ?6, unfinished = ?7, touched = ?8
            WHERE id BETWEEN ?2 AND ?3 AND version = ?4"""

@@ -58,7 +58,7 @@ class Sqlite(Database):
         self._file: os.stat_result | None = None
         identity = "INTEGER PRIMARY KEY AUTOINCREMENT"
         self.dialect = {"id": identity, "bytes": "BLOB", "clustered": "WITHOUT ROWID", "only_postgres": "--"}
-        self.dialect |= {"least": "min", "greatest": "max"}
+        self.dialect |= {"least": "min", "greatest": "max", "lateral": "", "end_lateral": ""}
         self._path, self._maintaining = path, threading.Lock()
         self._writing = FairLock()  # SQLite's own way of waiting is to sleep, for a millisecond at least
 

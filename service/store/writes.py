@@ -175,7 +175,7 @@ class Writes:
             )
             if not updated:
                 raise Conflict
-            self.database.notify(connection, "streams")
+            self.database.notify(connection)
         retired += _drop_chunks(connection, stream, "earlier >= ?", 0 if rewrite.resets_origin else earlier)
         firsts = enumerate(zip(bars["time"][::CHUNK].tolist(), rewrite.blobs, strict=True))
         connection.executemany(

@@ -106,9 +106,11 @@ def test_stacks_of_any_size_are_kept(path, value):
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_stacks_that_are_not_finite_are_not_saved(path, value):
+    save(MODEL, path)
+    before = path.read_bytes()
     with pytest.raises(ValueError, match="stacks_scale"):
         save(replace(MODEL, streams=[stream(kv_cache=np.full(SHAPE.kv_cache, value, np.float32))]), path)
-    assert load(path).id == MODEL.id
+    assert path.read_bytes() == before
 
 
 def test_the_id_covers_everything_and_the_weights_id_only_the_model():

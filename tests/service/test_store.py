@@ -180,6 +180,20 @@ def test_streams_that_share_rows_of_the_log_each_keep_their_own_bars(database):
         assert connection.execute("SELECT MAX(last_stream - stream) FROM log").fetchone()[0] == log.NEIGHBOURS - 1
 
 
+def test_postgres_fetches_only_the_rows_of_the_log_that_a_stream_needs(postgres):
+    with closing(open_database(postgres.new_database())) as database:
+        streams, writes = Streams(database), Writes(database, max_streams=99)
+        for index in range(40):
+            for symbol in "ABC":
+                writes.append([live(streams.read((symbol, 3600)).entry, index)])
+        entry = streams.entry(("B", 3600))
+        fetched = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'log'"
+        with database.read() as connection:
+            (before,) = connection.execute(fetched).fetchone()
+            assert log.unfolded(database, connection, {entry.id: 0})[entry.id].changes == 40
+            assert connection.execute(fetched).fetchone()[0] - before <= 2 * 3 * 40
+
+
 def test_any_range_reads_the_same_from_chunks_and_log(store):
     streams, writes = store
     writes.rewrite([whole(streams.read(NAME), BARS[:-90])])

@@ -92,9 +92,11 @@ def of_stream(name: Name, forecasts: Forecasts, *, issued: bool = False) -> Iter
 def _objects(names: Iterable[Name], records: list[bytes]) -> list[Forecast]:
     """For packed forecasts of one layout."""
     read, horizons_of, places, count, has_ranges = _reader(size := len(records[0]))
-    numbers = _print(np.frombuffer(b"".join(records), np.float32).take(places[: len(records)]))
+    numbers = _print(np.frombuffer(b"".join(records), np.float32)[places[: len(records)]])
     each_horizons = (*map(horizons_of, records),)
-    texts = ((numbers + b",").replace(b",", b"%b") % _all_keys(size, each_horizons)).split(b"\n")
+    pieces = _between_keys(size, each_horizons).copy()
+    pieces[::2] = numbers.split(b",")
+    texts = b"".join(pieces).split(b"\n")
     made: list[Forecast] = []
     touches, at = None, 0
     for (symbol, timeframe), fields, horizons in zip(names, map(read, records), each_horizons):
@@ -167,13 +169,15 @@ def _reader(size: int) -> tuple[Any, Any, NDArray[np.intp], int, bool]:
 
 
 @lru_cache(maxsize=32)
-def _all_keys(size: int, each_horizons: tuple[tuple[int, ...], ...]) -> tuple[bytes, ...]:
-    return tuple(reduce(iadd, map(_keys, repeat(size), each_horizons), list[bytes]()))
+def _between_keys(size: int, each_horizons: tuple[tuple[int, ...], ...]) -> list[bytes]:
+    """The keys of these records, with a place for a number before each."""
+    return reduce(iadd, map(_keys, repeat(size), each_horizons), list[bytes]())
 
 
 @lru_cache(maxsize=1024)
 def _keys(size: int, horizons: tuple[int, ...]) -> list[bytes]:
-    """The text after each of a record's numbers. It puts each edge on a line, and then all the outputs on one."""
+    """A place for each of a record's numbers, and the text after it. Each edge gets a line, and the outputs one."""
     gap = Raw(b"?")
     each = {out.name: dict.fromkeys(QUANTILES, gap) if out.quantiles else gap for out in outputs_in(LAYOUTS[size])}
-    return (b"?\n" * len(horizons) + encode([{"bars": bars, **each} for bars in horizons]) + b"\n").split(b"?")[1:]
+    text = b"?\n" * len(horizons) + encode([{"bars": bars, **each} for bars in horizons]) + b"\n"
+    return text.replace(b"?", b"??").split(b"?")[1:]

@@ -55,8 +55,8 @@ class Client:
 
     def post_frame(self, symbol: str, timeframe: str, bars: Bars, **options: Unpack[Options]) -> pd.DataFrame:
         """Stores bars and gives a forecast for each, as a pandas frame indexed by UTC time."""
-        query = {**options, "each": True, "format": "csv"}
-        return frames.from_csv(self._post(f"{_stream(symbol, timeframe)}/bars", bars, query))
+        query = {**options, "each": True, "format": "arrow"}
+        return frames.from_arrow(self._post(f"{_stream(symbol, timeframe)}/bars", bars, query))
 
     def post_many(self, bars: Bars, *, timeframe: str | None = None, **options: Unpack[Options]) -> PostedMany:
         """Stores bars that name their own symbols. A stream that is refused is listed under `errors`, not raised."""

@@ -97,20 +97,18 @@ def _columns(frame: pd.DataFrame) -> dict[str, Any]:
     return columns
 
 
-def from_csv(text: bytes) -> pd.DataFrame:
+def from_arrow(stream: bytes) -> pd.DataFrame:
     import pandas as pd
     import polars as pl
 
-    kinds = {"time": pl.String, "ready": pl.Boolean, "action": pl.String, "flags": pl.String, "horizon": pl.Int64}
-    header = text[: text.index(b"\n")].decode().split(",")
-    read = pl.read_csv(text, schema={name: kinds.get(name, pl.Float64) for name in header})
-    numbers = [name for name in header if name not in kinds]
-    moments = np.array([time.rstrip("Z") for time in read["time"].to_list()], "datetime64[us]")
-    times = pd.DatetimeIndex(moments, tz="UTC", name="time")
+    read = pl.read_ipc_stream(stream)
+    header, times = read.columns, pd.DatetimeIndex(read["time"].to_numpy().astype("M8[us]"), tz="UTC", name="time")
+    numbers = [name for name, kind in read.schema.items() if kind.is_float()]
     block = read[numbers].to_numpy(writable=True)  # a frame is quick to make from one block
     frame = pd.DataFrame(block, times, numbers, copy=False)
-    others: dict[str, Any] = {name: read[name].to_numpy(writable=True) for name in ("ready", "action", "horizon")}
-    others["flags"] = pd.Series([(flags or "").split() for flags in read["flags"].to_list()], times, object)
+    others: dict[str, Any] = {name: read[name].to_numpy(writable=True) for name in ("ready", "action")}
+    others["horizon"] = read["horizon"].to_numpy().astype(np.int64)
+    others["flags"] = pd.Series([flags.split() for flags in read["flags"].to_list()], times, object)
     for name in sorted(others, key=header.index):
         frame.insert(header.index(name) - 1, name, others[name])
     return frame

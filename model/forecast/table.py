@@ -1,4 +1,4 @@
-"""Forecasts as a flat table: the columns of `barcast forecast` and of the server's CSV replies."""
+"""Forecasts as a flat table: the columns of `barcast forecast` and of the server's flat replies."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -45,6 +45,12 @@ def csv(forecasts: Forecasts) -> str:
     row = {"time": iso(forecasts["time"][0])} | {name: column[0] for name, column in columns(forecasts).items()}
     values = orjson.dumps([*row.values()], option=orjson.OPT_SERIALIZE_NUMPY).decode()[1:-1]
     return ",".join(row) + "\n" + values.replace('"', "").replace("null", "") + "\n"
+
+
+def arrow(forecasts: Forecasts) -> bytes:
+    """The `frame` as an Arrow stream, with its times as UTC timestamps."""
+    times = _moments(forecasts["time"]).cast(pl.Datetime("ms", "UTC"))
+    return _frame(forecasts, times).write_ipc_stream(None).getvalue()
 
 
 def as_text(name: pl.Expr) -> pl.Expr:

@@ -18,7 +18,7 @@ from barcast.service.api import forecast_json
 from barcast.service.models import evidence
 from barcast.service.models.analysis import Sources
 from barcast.service.serving.cache import CachedStream
-from barcast.service.store.records import NO_FORECASTS, widest_layout
+from barcast.service.store.records import widest_layout
 from barcast.service.store.streams import Entry, Name
 
 AT_ONCE = 64  # streams, between two turns of the event loop
@@ -95,12 +95,8 @@ def stored_forecasts(
     """`asked` is what `Streams.forecasts` takes."""
     issued = evidence.matching(sources.streams, *asked) if matching else sources.streams.forecasts(*asked)
     if as_csv:
-        return csv(issued).encode()
+        return table.csv(issued).encode()
     return b"".join([b'{"forecasts":', *forecast_json.of_stream(asked[0], issued, issued=True), b"}"])
-
-
-def csv(records: Forecasts | bytes) -> str:
-    return table.csv(records if not isinstance(records, bytes) else unpack(records) if records else NO_FORECASTS)
 
 
 def named_csv(named: Iterable[tuple[Name, bytes]], now: float | None = None, figures: Figures | None = None) -> str:

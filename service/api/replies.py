@@ -9,18 +9,26 @@ from msgspec import Raw
 from barcast.model.bars.series import timeframe_name
 from barcast.model.bars.validation import NAMED_PROBLEMS
 from barcast.model.errors import BarcastError
+from barcast.model.forecast import table
+from barcast.model.forecast.record import unpack
 from barcast.service.api import errors, forecast_json, render
 from barcast.service.api.bodies import Batch
 from barcast.service.api.common import csv_reply, json_reply
 from barcast.service.serving.posts import Post, Receipt
+from barcast.service.store.records import NO_FORECASTS
 from barcast.service.store.streams import Name, label
+
+ARROW = "application/vnd.apache.arrow.stream"
 
 
 def posted(post: Post, receipt: Receipt) -> Response:
     name, newest = post.name, receipt.preview or receipt.forecast
-    if post.options.format == "csv":
+    if post.options.format != "json":
         own = newest if post.each else receipt.forecast
-        return csv_reply(render.csv(own if receipt.each is None else receipt.each))
+        rows = receipt.each if receipt.each is not None else unpack(own) if own else NO_FORECASTS
+        if post.options.format == "arrow":
+            return Response(table.arrow(rows), media_type=ARROW)
+        return csv_reply(table.csv(rows))
     reply = _counts(receipt.added, receipt.revised, receipt.unchanged, receipt.skipped, receipt.problems)
     if post.ignored:
         reply["ignored"] = list(post.ignored)

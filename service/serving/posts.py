@@ -101,7 +101,7 @@ class Options(Changes):
     time_format: str | None = Field(None, description="For a file: how its times are written, such as `%d/%m/%Y`.")
     columns: str | None = Field(None, description="For a file: which column is which.")
     decimal: Literal["point", "comma"] | None = Field(None, description="For a file: its decimal mark.")
-    format: Literal["json", "csv"] = Field("json", description="`csv` replies with a header and flat rows.")
+    format: Literal["json", "csv", "arrow"] = Field("json", description="`csv` and `arrow` reply with flat rows.")
     remember_clock: bool = Field(True, description="`false` applies `timezone` and `stamped_at` to these bars alone.")
     dry_run: bool = Field(False, description="Store nothing, and reply with what the post would do.")
 

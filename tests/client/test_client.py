@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 from datetime import UTC, datetime
@@ -64,6 +65,14 @@ def test_metatraders_spreads_arrive_in_price(client):
     rates = pd.DataFrame(simulate(30, decimals=3)).rename(columns={"volume": "tick_volume"}).assign(spread=12)
     client.post("mt5 spreads", "H1", rates, timezone="UTC")
     assert {bar["spread"] for bar in client.bars("mt5 spreads", "1h")} == {0.012}
+
+
+@pytest.mark.parametrize("rows", [1, 40])
+def test_a_frame_holds_what_the_csv_reply_does(client, server, rows):
+    made = client.post_frame(f"arrow{rows}", "1h", FRAME[:rows], ranges=True)
+    text = server.http.post(f"/v1/streams/arrow{rows}/1h/bars?each=true&format=csv", json=as_json(BARS[:rows])).text
+    read = pd.read_csv(io.StringIO(text), index_col="time", parse_dates=True, converters={"flags": str.split})
+    pd.testing.assert_frame_equal(made, read, rtol=1e-3)
 
 
 def test_frames_come_back(client):

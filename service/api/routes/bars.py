@@ -1,7 +1,7 @@
 """Posting bars: the hot path."""
 
 from functools import lru_cache, partial
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Literal, cast
 from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Query, Request, Response
@@ -30,6 +30,7 @@ class StreamOptions(Options):
 class BatchOptions(Options):
     symbol: str | None = Field(None, description="For bars, or a file, that name none.")
     timeframe: str | None = Field(None, description="For bars that name none. A file's is otherwise inferred.")
+    format: Literal["json", "csv"] = Field("json", description="`csv` replies with flat rows.")
 
 
 def options_of[Kind: Options](scope: Scope, kind: type[Kind]) -> Kind:
@@ -71,13 +72,14 @@ def _takes(one: dict[str, Any], example: object, csv: str = EXAMPLE_CSV) -> dict
     return {"requestBody": {"required": True, "content": content}}
 
 
-ALSO_CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}
+def also_as(*kinds: str) -> dict[int | str, dict[str, Any]]:
+    return {200: {"content": {kind: {"schema": {"type": "string"}} for kind in kinds}}}
 
 
 @router.post(
     f"{STREAM}/bars",
     response_model=schemas.Posted,
-    responses=ALSO_CSV,
+    responses=also_as("text/csv", replies.ARROW),
     openapi_extra=_takes(schemas.Bar.model_json_schema(), schemas.EXAMPLE_BAR),
 )
 @Access("feed key", body=MAX_BODY)
@@ -99,7 +101,7 @@ async def post_bars(
 @router.post(
     "/v1/bars",
     response_model=schemas.PostedMany,
-    responses=ALSO_CSV,
+    responses=also_as("text/csv"),
     openapi_extra=_takes(
         schemas.NamedBar.model_json_schema(), [{"symbol": "EURUSD", "timeframe": "1h", **schemas.EXAMPLE_BAR}]
     ),
@@ -115,7 +117,7 @@ async def post_many(request: Request, options: Annotated[BatchOptions, Query()])
 @router.post(
     f"{STREAM}/ticks",
     response_model=schemas.Posted,
-    responses=ALSO_CSV,
+    responses=also_as("text/csv", replies.ARROW),
     openapi_extra=_takes(ticks.SCHEMA, ticks.EXAMPLE, "time,price,size\n2024-01-18 10:00:00.250,1.0887,3\n"),
 )
 @Access("feed key", body=MAX_BODY)

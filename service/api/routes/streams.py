@@ -14,7 +14,7 @@ from barcast.model.errors import BarcastError
 from barcast.service.api import forecast_json, render, schemas
 from barcast.service.api.access import Access
 from barcast.service.api.common import STREAM, Moment, TheNode, TheStream, csv_reply, json_reply, while_wanted
-from barcast.service.api.routes.bars import ALSO_CSV
+from barcast.service.api.routes.bars import also_as
 from barcast.service.api.scan import Scan, Sort
 from barcast.service.config import MAX_ROWS
 from barcast.service.serving.posts import Changes, Options, Post
@@ -43,7 +43,7 @@ def span(start: int | None, end: int | None) -> tuple[int, int]:
     return BEGINNING if start is None else start, END if end is None else end
 
 
-@router.get("/v1/streams", response_model=schemas.Streams, responses=ALSO_CSV)
+@router.get("/v1/streams", response_model=schemas.Streams, responses=also_as("text/csv"))
 @Access("feed key")
 async def list_streams(node: TheNode, asked: Annotated[Listing, Query()]) -> Response:
     """A page of the streams, each with its newest forecast, and totals for the whole list."""
@@ -82,7 +82,7 @@ async def delete_bars(node: TheNode, name: TheStream, start: From = None, to: To
     return schemas.Deleted(deleted=await node.engine.remove_bars(name, *span(start, to)))
 
 
-@router.get(f"{STREAM}/forecasts", response_model=schemas.Forecasts, responses=ALSO_CSV)
+@router.get(f"{STREAM}/forecasts", response_model=schemas.Forecasts, responses=also_as("text/csv"))
 @Access("feed key")
 async def get_forecasts(
     request: Request,

@@ -11,7 +11,7 @@ for tool in wine x86_64-w64-mingw32-gcc micromamba; do
     }
 done
 
-export WINEPREFIX="${XDG_CACHE_HOME:-$HOME/.cache}/barcast-wine" WINEDEBUG=-all
+export WINEPREFIX="${XDG_CACHE_HOME:-$HOME/.cache}/barcast-wine-$(cat .python-version)" WINEDEBUG=-all
 # NumPy needs more of the C runtime than Wine has, so Python's own is used. Wine's OpenCL and C++ libraries are turned
 # off, since a new Windows has neither.
 export WINEDLLOVERRIDES="ucrtbase=n,b;opencl,msvcp140=n;mscoree,mshtml,winedbg.exe="
@@ -24,6 +24,9 @@ if [ ! -e "$drive/ready" ]; then
     micromamba create --yes --quiet --prefix "$drive/python" --platform win-64 --channel conda-forge "python=$(cat .python-version)"
     rm -rf "$drive/python/lib" # Linux's layout, which would hide Lib
     find "$drive/python" -name 'msvcp140*.dll' -delete # python.org's Python comes without them
+    # Wine 8 lacks calls that these make, and Python works without them.
+    rm "$drive/python/DLLs/_wmi.pyd"
+    sed -i 's/hasattr(_winapi, "CopyFile2")/False/' "$drive/python/Lib/shutil.py"
     # Wheels built with Rust get random numbers from a library that Wine 8 lacks.
     x86_64-w64-mingw32-gcc -shared -x c - -ladvapi32 -o "$drive/windows/system32/bcryptprimitives.dll" <<'C'
 #include <windows.h>

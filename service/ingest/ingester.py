@@ -63,7 +63,8 @@ class Ingester:
         """Takes any posts, each for a stream of its own. Short streams share their launches and their transaction."""
         done: dict[Name, Taken | Exception] = {}
         together: list[Planned] = []
-        for post in posts if len(posts) > 1 and not posts[0].options.dry_run else ():
+        shared = {post.name: post for post in posts if len(posts) > 1 and not posts[0].options.dry_run}
+        for post in map(shared.__getitem__, self._streams.reading_ahead([*shared])):
             with suppress(Exception):  # it is tried again alone, which tells what went wrong
                 together.append(self._plan(post))
             if post is posts[-1] or sum(len(each.change.merged.bars) for each in together) > BARS_TOGETHER:

@@ -28,7 +28,7 @@ def histories(
     history: History, names: Sequence[Name], since: int, changes: Mapping[str, Any]
 ) -> Iterator[tuple[Series, Settings]]:
     """Each stream's closed bars, with enough before `since` to warm any model, and its settings after `changes`."""
-    for name in names:
+    for name in history.streams.reading_ahead(names):
         stored = history.read(name, since, MAX_REACH)
         closed = stored.bars[: len(stored.bars) - stored.entry.unfinished]
         if stored.entry.id:  # or it was deleted meanwhile
@@ -41,7 +41,7 @@ def score(
     """How the newest `limit` forecasts in a range have fared, for one stream or for all."""
 
     def read() -> Iterator[Issued]:
-        for each in [name] if name else [entry.name for entry in streams.entries()]:
+        for each in streams.reading_ahead([name] if name else [entry.name for entry in streams.entries()]):
             with nullcontext() if name else suppress(UnknownStream):  # one that was deleted meanwhile
                 yield _issued(streams, each, start, end, limit)
 
@@ -52,7 +52,7 @@ def compare_shadow(streams: Streams, names: Sequence[Name], snapshot: str, limit
     """A shadow against the served model, over each stream's newest `limit` forecasts."""
 
     def read() -> Iterator[Issued]:
-        for name in names:
+        for name in streams.reading_ahead(names):
             with suppress(UnknownStream):
                 found = _issued(streams, name, BEGINNING, END, limit)
                 yield found._replace(shadowed=found.shadowed[found.shadowed["snapshot"] == snapshot.encode()])

@@ -59,7 +59,7 @@ class Batch:
                 self.cache.drop(post.name)
             elif changes:
                 stream.id, stream.version, stream.logged = outcome, append.becomes, stream.logged + 1
-                if stream.logged >= FOLD_AFTER and stream.logged >= FOLD_AFTER + outcome // NEIGHBOURS * 2 % STAGGER:
+                if stream.logged >= FOLD_AFTER and stream.logged >= FOLD_AFTER + outcome // NEIGHBOURS * 3 % STAGGER:
                     stream.logged, unfolded[post.name] = 0, None
             # A stream that was read after the post came had the right answer then, if the post changes nothing.
             if isinstance(outcome, int) or (post.warmings and not changes):

@@ -8,9 +8,8 @@ share of the row's bars and forecasts, and finds its change before that at the `
 import time
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from itertools import batched, groupby
+from itertools import groupby
 from operator import attrgetter, itemgetter
-from struct import unpack_from
 from typing import Any, NamedTuple
 
 import msgspec
@@ -22,7 +21,7 @@ from barcast.model.layouts import Layout
 from barcast.service.store.database import Connection, Database
 from barcast.service.store.records import decode
 
-NEIGHBOURS = 16  # no run crosses a multiple of this, so changing it takes a migration
+NEIGHBOURS = 12  # fill a page of SQLite. No run crosses a multiple of this, so changing it takes a migration
 ROWS_A_COMMIT = 100
 type Change = tuple[int, int, bytes, int, bytes]  # its version, a layout and bars, and a layout and forecasts
 
@@ -36,13 +35,13 @@ _UNFOLDED = f"""
     chain (version) AS (
         SELECT version FROM streams, wanted WHERE id BETWEEN low AND high UNION SELECT previous FROM {_IN_CHAIN}),
     found AS (
-        SELECT log.*, CAST({{greatest}}(low - stream, 0) AS INTEGER) AS skipped,
+        SELECT log.*, {{greatest}}(stream, low) AS first, CAST({{greatest}}(low - stream, 0) AS INTEGER) AS skipped,
             CAST({{least}}(last_stream, high) - {{greatest}}(stream, low) + 1 AS INTEGER) AS taken,
             length(bars) / CAST(last_stream - stream + 1 AS INTEGER) AS bar_size,
             length(issued) / CAST(last_stream - stream + 1 AS INTEGER) AS size
         FROM {_IN_CHAIN})
     SELECT
-        string_agg(concat_ws(' ', version, stream + skipped, taken, bar_layout, bar_size, forecast_layout, size), ' '),
+        string_agg(concat_ws(',', version, first, taken, bar_layout, bar_size, forecast_layout, size), '],['),
         CAST(string_agg(substr(bars, skipped * bar_size + 1, taken * bar_size), '') AS {{bytes}}),
         CAST(string_agg(substr(issued, skipped * size + 1, taken * size), '') AS {{bytes}})
     FROM found
@@ -162,13 +161,11 @@ def unfolded(database: Database, connection: Connection, folded: Mapping[int, in
 def _share_out(rows: str, bars: bytes, issued: bytes) -> list[list[Change]]:
     """The changes of each stream of a block. `rows` describes the joined rows, which come in any order."""
     changes: list[list[Change]] = [[] for _ in range(NEIGHBOURS)]
-    bars_at = issued_at = 0
-    for version, first, count, bar_layout, bar_size, layout, size in batched(map(int, rows.split()), 7, strict=True):
-        own_bars = unpack_from(f"{bar_size}s" * count, bars, bars_at)
-        own_issued = unpack_from(f"{size}s" * count, issued, issued_at)
-        for own, its_bars, its_issued in zip(changes[first % NEIGHBOURS :], own_bars, own_issued, strict=False):
-            own.append((version, bar_layout, its_bars, layout, its_issued))
-        bars_at, issued_at = bars_at + count * bar_size, issued_at + count * size
+    bars_at = at = 0
+    for version, first, count, bar_layout, bar_size, layout, size in msgspec.json.decode(f"[[{rows}]]") if rows else ():
+        for own in changes[first % NEIGHBOURS :][:count]:
+            own.append((version, bar_layout, bars[bars_at : bars_at + bar_size], layout, issued[at : at + size]))
+            bars_at, at = bars_at + bar_size, at + size
     return changes
 
 

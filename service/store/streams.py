@@ -1,8 +1,11 @@
 """Reading streams: the truth that every forecast is rebuilt from."""
 
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import batched
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from barcast.model.bars.series import NO_BARS, Bars, Series, parse_timeframe, timeframe_name
@@ -104,6 +107,7 @@ _ENTRIES = """
            origins.bars, first_time, folded
     FROM streams LEFT JOIN origins ON stream = id
 """
+_state = attrgetter("id", "version", "folded")
 
 
 def _entry(row: Any) -> Entry:
@@ -130,6 +134,7 @@ def _between(records: Records, start: int, end: int, limit: int) -> Records:
 class Streams:
     def __init__(self, database: Database) -> None:
         self.database = database
+        self._ahead = threading.local()  # the `logs` that a thread has read ahead: by `_state`, so never out of date
 
     def entry(self, name: Name) -> Entry:
         with self.database.read() as connection:
@@ -171,11 +176,22 @@ class Streams:
         """Streams with neighbouring ids share rows of the log, which are read only once."""
         with self.database.read() as connection:
             entries = [_find(connection, name) for name in names]
-            logs = log.unfolded(self.database, connection, {each.id: each.folded for each in entries if each.id})
+            logs = self._logs(connection, entries)
             return [
-                self._read(connection, each, logs[each.id], since, context) if each.id else Stored(each)
+                self._read(connection, each, logs[_state(each)], since, context) if each.id else Stored(each)
                 for each in entries
             ]
+
+    def reading_ahead(self, names: Sequence[Name]) -> Iterator[Name]:
+        """For a loop that reads these streams one by one. Their logs are read together, as in `read_all`."""
+        try:
+            for group in batched(names, 4 * log.NEIGHBOURS, strict=False):
+                if len(group) > 1:
+                    with self.database.read() as connection:
+                        self._ahead.logs = self._logs(connection, [_find(connection, name) for name in group])
+                yield from group
+        finally:
+            self._ahead.logs = {}
 
     def _read(self, connection: Connection, entry: Entry, changes: log.Unfolded, since: int, context: int) -> Stored:
         chunks = connection.execute(
@@ -229,7 +245,13 @@ class Streams:
         return found, bars[: len(bars) - entry.unfinished], others
 
     def _log(self, connection: Connection, entry: Entry) -> log.Unfolded:
-        return log.unfolded(self.database, connection, {entry.id: entry.folded})[entry.id]
+        return self._logs(connection, [entry])[_state(entry)]
+
+    def _logs(self, connection: Connection, entries: Sequence[Entry]) -> dict[tuple[int, int, int], log.Unfolded]:
+        known = getattr(self._ahead, "logs", {})
+        unknown = {each.id: each.folded for each in entries if each.id and _state(each) not in known}
+        found = log.unfolded(self.database, connection, unknown) if unknown else {}
+        return {_state(each): found.get(each.id) or known[_state(each)] for each in entries if each.id}
 
 
 def _bars(connection: Connection, stream: int, logged: list[Bars], start: int, end: int, limit: int) -> Bars:

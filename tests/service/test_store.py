@@ -170,7 +170,10 @@ def test_streams_that_share_rows_of_the_log_each_keep_their_own_bars(database):
                     bars[append.name] += append.bars
                     issued[append.name] += append.issued
             log.compact(database)
-        for name in names:
+        for name in streams.reading_ahead(names):
+            if name == names[1]:  # a change after its log was read ahead
+                writes.append([late := msgspec.structs.replace(live(streams.entry(name), 9), added=1)])
+                bars[name], issued[name] = bars[name] + late.bars, issued[name] + late.issued
             stored = streams.read(name)
             assert (stored.bars.tobytes(), stored.entry.bars) == (bars[name], len(stored.bars))
             assert streams.forecasts(name).tobytes() == issued[name]

@@ -30,6 +30,7 @@ class Wire:
         self.socket = socket.create_connection(("127.0.0.1", port))
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._room = np.empty(1 << 24, np.uint8).data
+        self.call(b"GET /health/ready HTTP/1.1\r\nHost: localhost\r\n\r\n")  # or, left unused, it would be closed
 
     def receive(self) -> memoryview:
         """The body, which lasts until the next call."""

@@ -50,6 +50,14 @@ def apply(rule: Callable[..., Sequence[Any]], made: Struct, *sources: tuple[Stru
     return packed(table)
 
 
+def holds(rule: Callable[[Sequence[Any]], Any], form: Struct, records: bytes) -> bool:
+    """Whether `rule` is true of the values of every record. They lie back to back, and `form` spans a whole one."""
+    if len(records) < WORTH_ARRAYS * form.size:
+        return all(map(rule, form.iter_unpack(records)))
+    table = np.frombuffer(records, _flat(form.format, form.size))
+    return bool(rule([table[name] for name in table.dtype.names or ()]).all())
+
+
 def _columns(form: Struct, records: Sequence[bytes]) -> list[NDArray[Any]]:
     table = np.frombuffer(b"".join(records), _flat(form.format, len(records[0])))
     columns = (table[name] for name in table.dtype.names or ())

@@ -172,14 +172,14 @@ class Stream:
         newest = np.frombuffer(stream.bar(), stream.layout)
         bars = frames.to_bar(bar, stream.settings, stream.timeframe, newest)
         posted = planner.Posted(convert(bars, stream.layout).tobytes(), bytes([merge.SAID[bar.get("closed")]]))
-        opened, (move,) = int(bars["time"][0]), planner.plan([stream], [posted], now)
-        if move is None or opened < stream.newest:
+        opened, moves = int(bars["time"][0]), planner.plan([stream], [posted], now)
+        if not moves or opened < stream.newest:
             validation.screen(bars, stream.timeframe, strict=True, stored=newest)  # which names any other fault
             raise BarcastError(
                 "bar_out_of_order",
                 f"The bar of {iso(opened)} is older than the stream's newest. Start a stream from the whole history.",
             )
-        stepping.advance([stream], [move], now)
+        stepping.advance(moves, now)
         (forecaster,) = stream.forecasters
         columns = table.columns(unpack(forecaster.preview or forecaster.forecast))
         return {"time": iso(opened)} | {name: column.item(0) for name, column in columns.items()}

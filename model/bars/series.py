@@ -16,7 +16,6 @@ OPTIONAL = ("volume", "spread")  # NaN where not given. The spread is in price
 BAR = np.dtype([("time", "<i8"), *((name, "<f8") for name in (*PRICES, *OPTIONAL))])  # `time` is its open, in UTC
 PACKED_BAR = struct.Struct("<q6d")
 type Bars = NDArray[np.void]
-type Bar = tuple[int, float, float, float, float, float, float]
 NO_BARS: Bars = np.empty(0, BAR)
 
 DAY = 86_400

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from barcast.model.bars import overlap, stamps
 from barcast.model.bars.clock import Times
-from barcast.model.bars.series import DAY, MONTH, NO_BARS, OPTIONAL, PRICES, WEEK, Bar, Bars, iso, timeframe_name
+from barcast.model.bars.series import DAY, MONTH, NO_BARS, OPTIONAL, PRICES, WEEK, Bars, iso, timeframe_name
 from barcast.model.errors import BarcastError
 
 EARLIEST = -5_364_662_400  # 1800-01-01
@@ -75,17 +75,16 @@ def is_running(opens: Times, timeframe: int, now: float) -> Mask:
     return stamps.closing_times(opens, timeframe) > now + min(CLOCK_GRACE, timeframe / 2)
 
 
-def plainly_valid(bar: Bar, latest: float) -> bool:
-    """True only of a bar that `screen` keeps. It is the live path's shortcut: any other bar goes through `screen`."""
+def plainly_valid(latest: float, bar: Sequence[Any]) -> Any:
+    """True only of a bar that `screen` keeps. It is the live path's shortcut: any other bar goes through `screen`.
+
+    It takes one bar's numbers, or arrays of them.
+    """
     opened, first, high, low, close, volume, spread = bar
-    return (
-        0 < low <= high < math.inf
-        and 0 < first < math.inf
-        and 0 < close < math.inf
-        and not (volume < 0 or volume == math.inf)
-        and not (spread < 0 or spread == math.inf)
-        and EARLIEST <= opened <= latest
-    )
+    has_prices = (low > 0) & (high >= low) & (first > 0) & (close > 0)
+    has_prices &= (high < math.inf) & (first < math.inf) & (close < math.inf)
+    is_wrong = (volume < 0) | (volume == math.inf) | (spread < 0) | (spread == math.inf)
+    return (has_prices > is_wrong) & (opened >= EARLIEST) & (opened <= latest)
 
 
 def screen(

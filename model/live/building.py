@@ -1,6 +1,6 @@
 """From a live bar to its packed forecast, for any number of streams at once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache, lru_cache, partial
 from operator import add
 from struct import Struct
@@ -20,7 +20,6 @@ NO_TIME = -(2**40)
 STATE = Struct("<qqddqqd")
 """A bar's count, time, close and spread; `Seen.left` at it; and the time and close of the bar before it."""
 NO_STATE = STATE.pack(0, NO_TIME, 0, 0, 0, NO_TIME, 0)
-NONE_ISSUED = struct_of(FORECAST, "time").pack(2 * NO_TIME).ljust(FORECAST.itemsize, b"\0")
 _TERMS = Struct("<dff12siiii")
 _STEP = struct_of(STEP, "count", "time", "close", "spread")
 _HEAD = struct_of(FORECAST, *(FORECAST.names or ())[:-1])  # all that comes before the row
@@ -61,11 +60,20 @@ def _issued_reader(size: int) -> Struct:
     return struct_of(LAYOUTS[size], "time", "drift", **{next_bar: slice(len(LEVELS))})
 
 
+def as_last_issued(record: bytes, layout: Layout) -> bytes:
+    """What the drift test needs of a stream's last issued forecast, if it has one, as a record of this layout."""
+    if len(record) == layout.itemsize:
+        return record
+    reader = _issued_reader(layout.itemsize)
+    values = _issued_reader(len(record)).unpack_from(record) if record else (2 * NO_TIME, 0, 0, *[0] * len(LEVELS))
+    return reader.pack(*values).ljust(layout.itemsize, b"\0")
+
+
 def forecasts(
-    cases: Iterable[Sequence[bytes]], row_reader: Struct, now: float, issues: bool, closed: bool
+    cases: Sequence[Sequence[bytes]], row_reader: Struct, now: float, issues: bool, closed: bool
 ) -> list[bytes]:
-    """A case is a state, terms, a row, and the stream's last issued forecast. All have the same sizes."""
-    at_bars, own_terms, rows, issued = zip(*cases)
+    """`cases` lists the states, the terms, the rows, and the streams' last issued forecasts, each of one size."""
+    at_bars, own_terms, rows, issued = cases
     sources = (STATE, at_bars), (_TERMS, own_terms), (row_reader, rows), (_issued_reader(len(issued[0])), issued)
     return [*map(add, apply(partial(_head, now, issues, closed), _HEAD, *sources), rows)]
 

@@ -1,8 +1,10 @@
 """Which posted bars need only a step of the model. The rule itself is merge.py's."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache, partial
+from itertools import compress
 from math import isnan
 from struct import Struct
 from typing import Any
@@ -10,12 +12,17 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from barcast.model import elementwise
 from barcast.model.bars import merge, stamps, validation
-from barcast.model.bars.series import DAY, PACKED_BAR
-from barcast.model.bars.validation import plainly_valid
+from barcast.model.bars.series import BAR, DAY, PACKED_BAR
+from barcast.model.layouts import struct_of
 from barcast.model.live.stream import Stream
 
 MOST_STEPS = 64  # past this, one pass over the sequence is quicker
+_first_time = Struct("<q").unpack_from
+
+type News = tuple[tuple[int, ...], bytes, bool]
+"""Bars from a stream's newest on: their times, what was said of them, and whether the first is unlike any stored."""
 
 
 class Posted(msgspec.Struct):
@@ -25,78 +32,106 @@ class Posted(msgspec.Struct):
     closed: bytes | bytearray
 
 
-class Move(msgspec.Struct, gc=False):
-    """The bars that change a stream. The first may revise its newest, and every other is added."""
+class Move[S: Stream](msgspec.Struct):
+    """Streams that change alike, and each one's bars. The first may revise its newest, and every other is added.
 
-    bars: bytes
+    A scanner's symbols share their times, so most of what a bar costs is spent once for them all.
+    """
+
+    streams: list[S]
+    bars: list[bytes]
+    places: list[int]  # of their posts, among those that were planned
     added: int
     revised: int
-    unfinished: bool  # how they leave the stream
-    newest: int  # and its newest time
+    unfinished: bool  # how it leaves the streams
+    newest: int  # and their newest time
+    issues: bool = False  # whether they issue a forecast
+
+    def keep(self, which: Sequence[object]) -> None:
+        self.streams, self.bars = [*compress(self.streams, which)], [*compress(self.bars, which)]
+        self.places = [*compress(self.places, which)]
 
 
-class _Outcomes(dict[tuple[int, int, int, int, bool, bool], tuple[int, bool, float]]):
-    """What a bar does, whether it is unfinished, and how late it may open. Streams share their times, so it is kept."""
-
-    now: float
-
-    def __missing__(self, case: tuple[int, int, int, int, bool, bool]) -> tuple[int, bool, float]:
-        timeframe, before, time, said, differs, was_unfinished = case
-        stamp: Any = np.int64 if timeframe >= DAY else int  # a calendar takes NumPy
-        unfinished = bool(merge.are_unfinished(said, stamp(time), timeframe, self.now))
-        has_room = bool(time >= stamps.next_allowed(stamp(before), timeframe))
-        outcome = merge.outcomes(time == before, differs, unfinished, was_unfinished, has_room)
-        self[case] = found = outcome, unfinished, validation.latest_open(timeframe, self.now)
-        return found
-
-
-def plan(streams: Sequence[Stream], posts: Sequence[Posted | None], now: float) -> list[Move | None]:
-    """A move for each post that only repeats recent bars, revises the newest or adds a few, and otherwise None.
+def plan[S: Stream](streams: Sequence[S], posts: Sequence[Posted | None], now: float) -> list[Move[S]]:
+    """The moves for the posts that only repeat recent bars, revise the newest or add a few. Others are left out.
 
     A post's bars must be in UTC, and in its stream's layout.
     """
-    outcomes = _Outcomes()
-    outcomes.now = now
-    return [_move(stream, post, outcomes) if post else None for stream, post in zip(streams, posts)]
+    alike: defaultdict[tuple[Any, ...], list[int]] = defaultdict(list)
+    bars = [bytes(post.bars) if post else b"" for post in posts]
+    for at, (stream, post, own) in enumerate(zip(streams, posts, bars)):
+        if not post:
+            continue
+        news: News | None
+        if len(said := post.closed) == 1 and (times := _first_time(own))[0] > stream.newest:
+            news = times, bytes(said), True
+        else:
+            bars[at], news = _news(stream, own, bytes(said))
+        alike[news, stream.newest, stream.unfinished, stream.timeframe, stream.layout].append(at)
+    return [
+        move
+        for (news, *_), places in alike.items()
+        if news and (move := _move([streams[at] for at in places], [bars[at] for at in places], places, news, now))
+    ]
 
 
-def _move(stream: Stream, post: Posted, outcomes: _Outcomes) -> Move | None:
-    bars, said, size = bytes(post.bars), post.closed, stream.layout.itemsize
-    timeframe, before = stream.timeframe, stream.newest
-    if len(bars) > size:
-        earlier = bisect_left(memoryview(bars).cast("q")[:: size // 8], before) * size
-        if earlier and not stream.has(bars[:earlier]):
+def _news(stream: Stream, bars: bytes, said: bytes) -> tuple[bytes, News | None]:
+    """Cuts off the bars before the stream's newest. There is no news unless those are repeats, and the rest few."""
+    size = stream.layout.itemsize
+    times = memoryview(bars).cast("q")[:: size // 8]
+    earlier = bisect_left(times, stream.newest)
+    if len(said) - earlier > (MOST_STEPS if stream.count else validation.SPACING_SAMPLE - 1):
+        return b"", None
+    if earlier and not stream.has(bars[: earlier * size]):
+        return b"", None
+    bars, differs = bars[earlier * size :], True
+    if bars and stream.count and times[earlier] == stream.newest:
+        newest = stream.bar()
+        if isnan(PACKED_BAR.unpack_from(bars)[-1]) and not isnan(PACKED_BAR.unpack_from(newest)[-1]):
+            return b"", None  # it has to keep the stored spread
+        differs = not bars.startswith(newest)
+    return bars, (tuple(times[earlier:]), said[earlier:], differs)
+
+
+def _move[S: Stream](streams: list[S], bars: list[bytes], places: list[int], news: News, now: float) -> Move[S] | None:
+    """For streams that stand alike. It leaves out any whose bars are not plainly valid."""
+    first, (times, said, differs) = streams[0], news
+    move, size = Move(streams, bars, places, 0, 0, first.unfinished, first.newest), first.layout.itemsize
+    is_plain = partial(validation.plainly_valid, validation.latest_open(first.timeframe, now))
+    are_valid = partial(elementwise.holds, is_plain, _without_inputs(size))
+    if not are_valid(b"".join(bars)):
+        move.keep([*map(are_valid, bars)])
+        if not move.streams:
             return None
-        bars = bars[earlier:]
-        if len(bars) > (MOST_STEPS if stream.count else validation.SPACING_SAMPLE - 1) * size:
+    for index, (time, own) in enumerate(zip(times, said)):
+        if index and time <= move.newest:
             return None
-    added, revised, unfinished, at = 0, 0, stream.unfinished, len(said) - len(bars) // size
-    repeats, unpack = False, _without_inputs(size)
-    for bar in unpack.iter_unpack(bars) if len(bars) != size else (unpack.unpack(bars),):
-        time, differs = bar[0], True
-        if time <= before:
-            if added or revised or repeats:
-                return None
-            if time < before:
-                return Move(b"", 0, 0, unfinished, before) if stream.has(bars) else None
-            if isnan(bar[-1]) and not isnan(PACKED_BAR.unpack_from(stream.bar())[-1]):
-                return None  # it has to keep the stored spread
-            differs = bars[:size] != stream.bar()
-        outcome, is_unfinished, latest = outcomes[timeframe, before, time, said[at], differs, unfinished]
-        if not plainly_valid(bar, latest):
-            return None
+        outcome, unfinished = _outcome(first.timeframe, move.newest, time, own, differs, move.unfinished, now)
         if outcome == merge.ADDED:
-            added, unfinished = added + 1, is_unfinished
+            move.added, move.unfinished = move.added + 1, unfinished
         elif outcome == merge.REVISED:
-            revised, unfinished = 1, is_unfinished
+            move.revised, move.unfinished = 1, unfinished
         elif outcome == merge.IGNORED:
-            repeats = True
+            move.bars = [each[size:] for each in move.bars]
         else:
             return None
-        before, at = time, at + 1
-    return Move(bars[size:] if repeats else bars, added, revised, unfinished, before)
+        move.newest = time
+    # It issues if its last bar is closed, or if it closes the one before that.
+    move.issues = move.added + first.unfinished > 1 if move.unfinished else move.added + move.revised > 0
+    return move
+
+
+@lru_cache(maxsize=256)  # streams that fell behind at different times still share most of their bars' times
+def _outcome(
+    timeframe: int, before: int, time: int, said: int, differs: bool, was_unfinished: bool, now: float
+) -> tuple[int, bool]:
+    """What a bar does, and whether it is unfinished."""
+    stamp: Any = np.int64 if timeframe >= DAY else int  # a calendar takes NumPy
+    unfinished = bool(merge.are_unfinished(said, stamp(time), timeframe, now))
+    has_room = bool(time >= stamps.next_allowed(stamp(before), timeframe))
+    return merge.outcomes(time == before, differs, unfinished, was_unfinished, has_room), unfinished
 
 
 @cache
 def _without_inputs(size: int) -> Struct:
-    return Struct(f"{PACKED_BAR.format}{size - PACKED_BAR.size}x")
+    return Struct(f"{struct_of(BAR, *BAR.names or ()).format}{size - BAR.itemsize}x")

@@ -3,8 +3,8 @@
 import logging
 import struct
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from operator import attrgetter
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,70 +14,63 @@ from barcast.model.forecast.record import Outputs, Rows
 from barcast.model.forecast.slots import Slots
 from barcast.model.live import building
 from barcast.model.live.planner import Move
-from barcast.model.live.stream import Forecaster, Stream
+from barcast.model.live.stream import Forecaster, Stream, take
 from barcast.model.snapshots.seen import Seen
 
-type Launch = list[tuple[Stream, Forecaster, bytes]]  # each with its bar
+type Launch = list[tuple[Stream, Forecaster]]
 log = logging.getLogger(__name__)
 _pack_step = struct.Struct(f"<4i{BAR.itemsize}s").pack
-_newest, _before = (attrgetter(f"state{end}", "terms", f"row{end}", "issued") for end in ("", "_before"))
 
 
-def advance(streams: Sequence[Stream], moves: Sequence[Move], now: float) -> list[bool]:
-    """Makes the moves, and says of each stream whether it issued a forecast."""
-    # A move issues if its last bar is closed, or if it closes the one before that.
-    issues = [
-        move.added + stream.unfinished > 1 if move.unfinished else bool(move.bars)
-        for stream, move in zip(streams, moves)
-    ]
-    step(streams, moves)
-    forecast(streams, issues, now)
-    return issues
+def advance(moves: Sequence[Move[Any]], now: float) -> None:
+    step(moves)
+    for issues in {move.issues for move in moves}:
+        forecast([stream for move in moves if move.issues == issues for stream in move.streams], now, issues=issues)
 
 
-def step(streams: Sequence[Stream], moves: Sequence[Move]) -> None:
+def step(moves: Sequence[Move[Any]]) -> None:
     """Runs every stream's first new bar in one launch, then every second one, and so on."""
-    moving: Iterable[tuple[Stream, Move]] = zip(streams, moves)
     turn = 0
-    while moving:
+    while moves := [move for move in moves if turn < move.added + move.revised]:
         lanes: defaultdict[tuple[Slots, Outputs], Launch] = defaultdict(list)
-        later = []
-        for stream, move in moving:
-            if not (bar := move.bars):
-                continue
-            stream.unfinished, stream.newest, adds = move.unfinished, move.newest, turn >= move.revised
-            if (steps := move.added + move.revised) > 1:
-                size = len(bar) // steps
-                bar = bar[turn * size : (turn + 1) * size]
-                if turn + 1 < steps:
-                    later.append((stream, move))
-            stream.take(bar, adds)
-            for each in stream.forecasters:
-                if adds:
-                    each.state_before, each.row_before = each.state, each.row
-                lanes[each.slots, each.outputs].append((stream, each, bar))
-        for (slots, outputs), taking in lanes.items():
+        for move in moves:
+            _take_turn(move, turn, lanes)
+        for lane, taking in lanes.items():
             try:
-                _step(slots, outputs, taking)
+                _step(*lane, taking)
             except Exception:
-                if any(each is stream.forecasters[0] for stream, each, _ in taking):
+                if any(each is stream.forecasters[0] for stream, each in taking):
                     raise
                 log.exception("A shadow failed. It is left out until its stream is next warmed.")
-                for stream, each, _ in taking:
+                for stream, each in taking:
                     stream.forecasters.remove(each)
-        moving, turn = later, turn + 1
+        turn += 1
+
+
+def _take_turn(move: Move[Any], turn: int, lanes: defaultdict[tuple[Slots, Outputs], Launch]) -> None:
+    """Gives each stream one of its bars, and each of its forecasters the step for it and a place in a launch."""
+    size, adds = move.streams[0].layout.itemsize, turn >= move.revised
+    bars = [own[turn * size : (turn + 1) * size] for own in move.bars] if move.added + move.revised > 1 else move.bars
+    take(move.streams, bars, adds=adds)
+    for stream, bar in zip(move.streams, bars):
+        stream.unfinished, stream.newest = move.unfinished, move.newest
+        for each in stream.forecasters:
+            if adds:
+                each.state_before, each.row_before = each.state, each.row
+            each.step = _pack_step(each.slot, stream.count, stream.timeframe, each.model, bar)
+            lanes[each.lane].append((stream, each))
 
 
 def _step(slots: Slots, outputs: Outputs, taking: Launch) -> None:
-    (steps, rows), start = _launch(slots, outputs, taking), 0
-    size = len(rows) // len(steps)
-    alike: defaultdict[Seen, list[tuple[Forecaster, bytes, bytes]]] = defaultdict(list)
-    for (_, each, _), own in zip(taking, steps):
+    rows = _launch(slots, outputs, taking)
+    size, start = len(rows) // len(taking), 0
+    alike: defaultdict[Seen, list[Forecaster]] = defaultdict(list)
+    for _, each in taking:
         each.row = rows[start : (start := start + size)]
-        alike[each.seen].append((each, each.state_before, own))
+        alike[each.seen].append(each)
     for seen, group in alike.items():
-        forecasters, before, after = zip(*group)
-        for each, state in zip(forecasters, building.states(seen, before, after)):
+        before, steps = [each.state_before for each in group], [each.step for each in group]
+        for each, state in zip(group, building.states(seen, before, steps)):
             each.state = state
 
 
@@ -85,36 +78,52 @@ def other_rows(streams: Sequence[Stream], outputs: Outputs) -> list[Rows]:
     """The newest bars' rows for other outputs than the streams' own. A step over the same bar again changes nothing."""
     launches: dict[Slots, Launch] = {}
     for stream in streams:
-        launches.setdefault(stream.forecasters[0].slots, []).append((stream, stream.forecasters[0], stream.bar()))
+        each = stream.forecasters[0]
+        each.step = _pack_step(each.slot, stream.count, stream.timeframe, each.model, stream.bar())
+        launches.setdefault(each.slots, []).append((stream, each))
     found: dict[Stream, Rows] = {}
     for slots, taking in launches.items():
-        rows = np.frombuffer(_launch(slots, outputs, taking)[1], outputs.row)
-        found.update(zip((stream for stream, _, _ in taking), rows[:, None]))
+        rows = np.frombuffer(_launch(slots, outputs, taking), outputs.row)
+        found.update(zip((stream for stream, _ in taking), rows[:, None]))
     return [found[stream] for stream in streams]
 
 
-def _launch(slots: Slots, outputs: Outputs, taking: Launch) -> tuple[list[bytes], bytes]:
-    """The packed steps, and their rows back to back."""
-    steps = [_pack_step(each.slot, stream.count, stream.timeframe, each.model, bar) for stream, each, bar in taking]
+def _launch(slots: Slots, outputs: Outputs, taking: Launch) -> bytes:
+    """The rows of their steps, back to back."""
     values = None
     if taking[0][1].snapshot.inputs:  # models that share slots read as many
-        values = np.array([packed_values(bar, stream.layout, each.snapshot.inputs) for stream, each, bar in taking])
-    return steps, slots.step_packed(b"".join(steps), outputs, values)
+        values = np.array([packed_values(stream.bar(), stream.layout, each.snapshot.inputs) for stream, each in taking])
+    return slots.step_packed(b"".join([each.step for _, each in taking]), outputs, values)
 
 
-def forecast(streams: Sequence[Stream], issues: Sequence[bool], now: float) -> None:
-    """Brings each forecaster's `forecast` and `preview` up to date. A stream that `issues` makes the first `issued`."""
-    alike: defaultdict[tuple[struct.Struct, int, bool, bool], list[Forecaster]] = defaultdict(list)
-    for stream, issuing in zip(streams, issues):
+def forecast(streams: Sequence[Stream], now: float, *, issues: bool = False) -> None:
+    """Brings each forecaster's `forecast` and `preview` up to date. If it `issues`, the first is also `issued`."""
+    closed: defaultdict[struct.Struct, list[Forecaster]] = defaultdict(list)
+    unfinished: defaultdict[struct.Struct, list[Forecaster]] = defaultdict(list)
+    for stream in streams:
+        alike = unfinished if stream.unfinished else closed
         for each in stream.forecasters:
-            alike[each.reader, len(each.issued), issuing, stream.unfinished].append(each)
-    for (reader, _, issuing, unfinished), group in alike.items():
-        if closed := [each for each in group if (each.row_before if unfinished else each.row)]:
-            cases = map(_before if unfinished else _newest, closed)
-            for each, made in zip(closed, building.forecasts(cases, reader, now, issuing, True)):
-                each.forecast, each.preview = made, b""
-                if issuing:
-                    each.issued = made
-        if unfinished:
-            for each, made in zip(group, building.forecasts(map(_newest, group), reader, now, False, False)):
-                each.preview = made
+            alike[each.reader].append(each)
+    for group in closed.values():
+        _forecast([each for each in group if each.row], now, issues, before=False)
+    for reader, group in unfinished.items():
+        _forecast([each for each in group if each.row_before], now, issues, before=True)
+        for each, made in zip(group, building.forecasts(_cases(group, before=False), reader, now, False, False)):
+            each.preview = made
+
+
+def _forecast(group: list[Forecaster], now: float, issues: bool, *, before: bool) -> None:
+    if group:
+        for each, made in zip(group, building.forecasts(_cases(group, before), group[0].reader, now, issues, True)):
+            each.forecast, each.preview = made, b""
+            if issues:
+                each.issued = made
+
+
+def _cases(group: list[Forecaster], before: bool) -> tuple[list[bytes], ...]:
+    """What forecasts are built from: at the newest bars, or at those `before` them."""
+    if before:
+        states, rows = [each.state_before for each in group], [each.row_before for each in group]
+    else:
+        states, rows = [each.state for each in group], [each.row for each in group]
+    return states, [each.terms for each in group], rows, [each.issued for each in group]

@@ -1,12 +1,14 @@
 """The newest end of a stream, and what each of its models has made of it: all that the next bar needs."""
 
+from collections.abc import Sequence
+
 from barcast.model.bars.series import BAR, PACKED_BAR, Bars, bar_dtype, input_names
 from barcast.model.bars.settings import Settings
 from barcast.model.forecast.forecaster import Warm
-from barcast.model.forecast.record import DRIFT, FORECAST
+from barcast.model.forecast.record import DRIFT, FORECAST, Outputs
 from barcast.model.forecast.slots import Slots
 from barcast.model.layouts import struct_of
-from barcast.model.live.building import NO_STATE, NO_TIME, NONE_ISSUED, STATE, terms
+from barcast.model.live.building import NO_STATE, NO_TIME, STATE, as_last_issued, terms
 from barcast.model.snapshots.snapshot import Snapshot
 
 TAIL = 128  # bars remembered, so that an overlapping fetch stays on the live path
@@ -47,21 +49,25 @@ class Stream:
         if repeats >= TAIL:
             self.tail = bytearray(bars[-min(repeats + TAIL, LONGEST_TAIL) :].tobytes())
 
-    def take(self, bar: bytes, adds: bool) -> None:
-        """Adds a bar, or revises the newest."""
-        tail, size = self.tail, len(bar)
-        if not adds:
-            del tail[-size:]
-        elif len(tail) >= TAIL * size:
-            del tail[:size]
-        tail += bar
-        self.count += adds
-
     def change(self, settings: Settings) -> None:
         """For settings that alter only the signal, or how times are read."""
         self.settings = settings
         for each in self.forecasters:
             each.terms, each.reader = terms(settings, each.snapshot)
+
+
+def take(streams: Sequence[Stream], bars: Sequence[bytes], *, adds: bool) -> None:
+    """Adds a bar to each stream, or revises its newest. The bars are of one size."""
+    size = len(bars[0])
+    for stream, bar in zip(streams, bars):
+        tail = stream.tail
+        if adds:
+            stream.count += 1
+            if len(tail) >= TAIL * size:
+                del tail[:size]
+        else:
+            del tail[-size:]
+        tail += bar
 
 
 class Forecaster:
@@ -72,15 +78,18 @@ class Forecaster:
     """
 
     __slots__ = (
-        *("forecast", "issued", "layout", "model", "outputs", "preview", "reader", "row", "row_before"),
-        *("seen", "slot", "slots", "snapshot", "state", "state_before", "terms"),
+        *("forecast", "issued", "lane", "layout", "model", "outputs", "preview", "reader", "row", "row_before"),
+        *("seen", "slot", "slots", "snapshot", "state", "state_before", "step", "terms"),
     )
     slots: Slots
+    lane: tuple[Slots, Outputs]  # what those of one launch share
+    step: bytes  # the last that it was launched with
 
     def __init__(self, snapshot: Snapshot, stream: Stream, warm: Warm | None, issued: bytes) -> None:
-        self.snapshot, self.seen, self.issued = snapshot, snapshot.seen, issued or NONE_ISSUED
+        self.snapshot, self.seen = snapshot, snapshot.seen
         self.terms, self.reader = terms(stream.settings, snapshot)
         self.outputs, self.layout = stream.settings.outputs, stream.settings.outputs.forecast
+        self.issued = as_last_issued(issued, self.layout)
         self.state = self.state_before = NO_STATE
         self.row = self.row_before = self.forecast = self.preview = b""
         rows, seen = (warm.rows, warm.seen) if warm else ((), ())
@@ -98,4 +107,4 @@ class Forecaster:
         """Takes a place on the device."""
         if warm:
             slots.load(slot, warm)
-        self.slots, self.slot, self.model = slots, slot, model
+        self.slots, self.slot, self.model, self.lane = slots, slot, model, (slots, self.outputs)

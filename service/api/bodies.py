@@ -32,7 +32,7 @@ def is_listed(body: bytes, options: Options) -> bool:
 
 
 def for_stream(body: bytes, name: Name, options: Options, *, each: bool) -> Post:
-    post = Post(bytearray(), bytearray(), name, options, options.closed, each=each, heavy=len(body) > SMALL_BODY)
+    post = Post(b"", b"", name, options, options.closed, each=each, heavy=len(body) > SMALL_BODY)
     if not is_listed(body, options):
         post.file = lambda timezone: readers.only(_read(body, options, timezone))
         return post
@@ -96,7 +96,7 @@ def for_streams(
         if (post := posts.get(name)) is None:
             if room and not room.admits(name, index):
                 continue
-            post = posts[name] = Post(bytearray(), bytearray(), name, options, all_closed, heavy)
+            post = posts[name] = Post(b"", b"", name, options, all_closed, heavy)
             places[name] = [index]
         else:
             places[name].append(index)

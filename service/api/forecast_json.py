@@ -1,16 +1,15 @@
 """Forecasts as JSON, in the shapes that schemas.py documents.
 
-msgspec writes all but `horizons`, which is most of a forecast and all single-precision numbers. It would print those
-at twice the length, and need an object for each. So orjson prints many forecasts' numbers in one call, each in its
-shortest form, and the keys take the place of its commas.
+msgspec writes all but the edge and `horizons`, which are most of a forecast and all single-precision numbers. It would
+print those at twice the length, and need an object for each. So orjson prints many forecasts' numbers in one call, each
+in its shortest form, and the text that belongs between them takes the place of its commas.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
-from functools import cache, lru_cache, reduce
-from itertools import groupby, repeat
-from operator import iadd
-from typing import Any
+from functools import cache, lru_cache
+from itertools import batched, chain, groupby, islice, repeat
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -29,6 +28,8 @@ from barcast.service.store.streams import Name
 AT_ONCE = 256  # forecasts, which hold the GIL for under a millisecond
 _FIELDS = "time close cost_bps snapshot position warmup_left horizon flags side lifetime"
 _EPOCH, _SECOND, _timeframe_name = datetime(1970, 1, 1), timedelta(seconds=1), cache(timeframe_name)
+_GAP = b"\0"  # stands for numbers that are still to come. JSON never holds one
+_NUMBER = Raw(_GAP)
 encode = msgspec.json.Encoder().encode
 
 
@@ -60,18 +61,25 @@ class Forecast(msgspec.Struct, gc=False, omit_defaults=True):
     issued_at: str | None = None
 
 
-def one(name: Name, record: bytes) -> Forecast | None:
-    return _objects((name,), [record])[0] if record else None
+class _Form(NamedTuple):
+    """How the numbers of one or more packed forecasts are written."""
+
+    places: NDArray[np.intp]  # where they lie, among the 32-bit words of the records
+    keys: tuple[bytes, ...]  # the text between them, which is `%b` where msgspec writes it
+    horizons: list[Raw]  # each forecast's, with a gap from the first number to the last
 
 
-def of_streams(names: Sequence[Name], records: Sequence[bytes]) -> list[Forecast]:
-    """One forecast for each name."""
-    made: list[Forecast] = []
+def one(name: Name, record: bytes) -> Raw | None:
+    return Raw(_text((name,), [record])) if record else None
+
+
+def of_streams(names: Iterable[Name], records: Iterable[bytes]) -> Raw:
+    """A list with one forecast for each name."""
+    pieces, left = list[bytes](), iter(names)
     for _, alike in groupby(records, len):
-        run = list(alike)
-        for first in range(0, len(run), AT_ONCE):
-            made += _objects(names[len(made) : len(made) + AT_ONCE], run[first : first + AT_ONCE])
-    return made
+        for block in batched(alike, AT_ONCE, strict=False):
+            pieces += b",", _text(islice(left, len(block)), block)
+    return Raw(b"".join([b"[", *pieces[1:], b"]"]))
 
 
 def of_stream(name: Name, forecasts: Forecasts, *, issued: bool = False) -> Iterator[bytes]:
@@ -81,41 +89,37 @@ def of_stream(name: Name, forecasts: Forecasts, *, issued: bool = False) -> Iter
     for outputs, run in runs(forecasts):
         for first in range(0, len(run), AT_ONCE):
             block = np.ascontiguousarray(convert(run[first : first + AT_ONCE], outputs.forecast))
-            made = _objects(repeat(name), packed(block))
-            for each, time in zip(made, block["issued_at"].tolist() if issued else ()):
-                each.issued_at = iso(time)
-            yield joint + encode(made)[1:-1]
+            yield joint + _text(repeat(name), packed(block), block["issued_at"].tolist() if issued else ())
             joint = b","
     yield b"]"
 
 
-def _objects(names: Iterable[Name], records: list[bytes]) -> list[Forecast]:
-    """For packed forecasts of one layout."""
-    read, horizons_of, places, count, has_ranges = _reader(size := len(records[0]))
-    numbers = _print(np.frombuffer(b"".join(records), np.float32)[places[: len(records)]])
-    each_horizons = (*map(horizons_of, records),)
-    pieces = _between_keys(size, each_horizons).copy()
-    pieces[::2] = numbers.split(b",")
-    texts = b"".join(pieces).split(b"\n")
+def _text(names: Iterable[Name], records: Sequence[bytes], issued_at: Sequence[Any] = ()) -> bytes:
+    """Packed forecasts of one layout, with commas between them."""
+    read, read_horizons, has_ranges = _readers(size := len(records[0]))
+    places, keys, horizons = _form(size, (*map(read_horizons, records),))
     made: list[Forecast] = []
-    touches, at = None, 0
-    for (symbol, timeframe), fields, horizons in zip(names, map(read, records), each_horizons):
+    touches = None
+    for (symbol, timeframe), fields, outputs in zip(names, map(read, records), horizons):
         time, close, cost, snapshot, position, warmup_left, horizon, flags, side, lifetime = fields
         timeframe_text, when, expiry, model, flagged = _shared(timeframe, time, lifetime, snapshot, flags)
-        edge, at = Raw(texts[at + horizons.index(horizon)]), at + count + 1
-        trade = Signal(ACTIONS[side], horizon, edge, cost, None, None, 0.0, expiry)
+        trade, ready = Signal(ACTIONS[side], horizon, _NUMBER, cost, None, None, 0.0, expiry), not warmup_left
         if side:
-            _add_order(trade, records[len(made)], side, close, horizons.index(horizon))
+            record = records[len(made)]
+            _add_order(trade, record, side, close, read_horizons(record)[1:].index(horizon))
         if has_ranges:
             trade.p_stop = trade.p_target = None
             if trade.stop_loss is not None:
                 touches = touches or _touches(unpack(*records))
                 trade.p_stop, trade.p_target = touches[len(made)]
-        ready, outputs = not warmup_left, Raw(texts[at - 1])
         made.append(
             Forecast(symbol, timeframe_text, when, close, model, position, ready, warmup_left, flagged, trade, outputs)
         )
-    return made
+    for each, time in zip(made, issued_at):
+        each.issued_at = iso(time)
+    numbers = _print(np.frombuffer(b"".join(records), np.float32)[places])
+    first, *between, last = encode(made).split(_GAP)
+    return b"".join([first[1:], numbers.replace(b",", b"%b") % keys % (*between,), last[:-1]])
 
 
 @lru_cache(maxsize=256)
@@ -131,7 +135,7 @@ def _iso(time: int) -> str:
 
 
 def _print(numbers: NDArray[Any]) -> bytes:
-    return orjson.dumps(numbers.ravel(), option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
+    return orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
 
 
 def _add_order(trade: Signal, record: bytes, side: int, close: float, index: int) -> None:
@@ -155,29 +159,29 @@ def _touches(forecasts: Forecasts) -> list[tuple[Raw, ...]]:
 
 
 @cache
-def _reader(size: int) -> tuple[Any, Any, NDArray[np.intp], int, bool]:
-    """For records of a size: what reads the `_FIELDS` and the horizons, and where the edges and the outputs lie among
-    the 32-bit words of so many. Then how many horizons each has, and whether it has ranges.
+def _readers(size: int) -> tuple[Any, Any, bool]:
+    """For records of a size: what reads the `_FIELDS`, what reads the horizons, and whether they have ranges.
+
+    The horizons are the one that is traded, and then all.
     """
     layout = LAYOUTS[size]
-    row = np.arange(size // 4, dtype=np.int32).view(layout)["row"][0]
-    outputs = np.column_stack([row[output.name] for output in outputs_in(layout)])
-    places = np.append(row["edge_bps"], outputs).view(np.int32).astype(np.intp)
-    places = places + np.arange(AT_ONCE)[:, None] * (size // 4)
-    read, horizons_of = (struct_of(layout, *names).unpack_from for names in (_FIELDS.split(), ["horizons"]))
-    return read, horizons_of, places, len(row["horizons"]), "high" in (row.dtype.names or ())
+    fields, horizons = struct_of(layout, *_FIELDS.split()), struct_of(layout, "horizon", "horizons")
+    return fields.unpack_from, horizons.unpack_from, "high" in (layout["row"].names or ())
 
 
 @lru_cache(maxsize=32)
-def _between_keys(size: int, each_horizons: tuple[tuple[int, ...], ...]) -> list[bytes]:
-    """The keys of these records, with a place for a number before each."""
-    return reduce(iadd, map(_keys, repeat(size), each_horizons), list[bytes]())
+def _form(size: int, each_horizons: tuple[tuple[int, ...], ...]) -> _Form:
+    forms = [_form_of_one(size, *horizons) for horizons in each_horizons]
+    places = np.array([form.places for form in forms]) + np.arange(len(forms))[:, None] * (size // 4)
+    keys = [*chain.from_iterable((b"%b", *form.keys) for form in forms)][1:]
+    return _Form(places.ravel(), tuple(keys), [form.horizons[0] for form in forms])
 
 
 @lru_cache(maxsize=1024)
-def _keys(size: int, horizons: tuple[int, ...]) -> list[bytes]:
-    """A place for each of a record's numbers, and the text after it. Each edge gets a line, and the outputs one."""
-    gap = Raw(b"?")
-    each = {out.name: dict.fromkeys(QUANTILES, gap) if out.quantiles else gap for out in outputs_in(LAYOUTS[size])}
-    text = b"?\n" * len(horizons) + encode([{"bars": bars, **each} for bars in horizons]) + b"\n"
-    return text.replace(b"?", b"??").split(b"?")[1:]
+def _form_of_one(size: int, traded: int, *horizons: int) -> _Form:
+    """Its numbers are the traded edge, and then each horizon's outputs."""
+    row, outputs = np.arange(size // 4, dtype=np.int32).view(LAYOUTS[size])["row"][0], outputs_in(LAYOUTS[size])
+    places = np.append(row["edge_bps"][horizons.index(traded)], np.column_stack([row[each.name] for each in outputs]))
+    gaps = {each.name: dict.fromkeys(QUANTILES, _NUMBER) if each.quantiles else _NUMBER for each in outputs}
+    first, *keys, last = encode([{"bars": bars, **gaps} for bars in horizons]).split(_GAP)
+    return _Form(places.view(np.int32).astype(np.intp), (b"%b", *keys), [Raw(first + _GAP + last)])

@@ -153,6 +153,8 @@ def add(post: Post, sent: Sent, index: int) -> InvalidBar | None:
     if local:
         post.local = post.local or []
         cast("list[int]", post.local).append(len(post.closed))
+    if len(post.closed) == 1:  # most posts have one bar, and need no room to grow
+        post.bars, post.closed = bytearray(post.bars), bytearray(post.closed)
     try:
         post.bars += _pack(time, first, sent.high, sent.low, sent.close, volume, sent.spread)
     except struct.error:  # one is null

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import compress, groupby
 from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 from msgspec import Raw
@@ -36,7 +37,8 @@ def _described(states: Sequence[CachedStream], dropped: Mapping[int, int], now: 
         run = list(alike)
         names += [state.name for state in run]
         records += packed(signal.as_read_later(unpack(*[state.forecasters[0].forecast for state in run]), now))
-    forecasts, made = dict(zip(names, forecast_json.of_streams(names, records), strict=True)), []
+    texts = msgspec.json.decode(forecast_json.of_streams(names, records), type=list[Raw])
+    forecasts, made = dict(zip(names, texts, strict=True)), []
     for state in states:
         name, served = state.name, state.forecasters[0]
         shown = {

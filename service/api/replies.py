@@ -1,6 +1,8 @@
 """The replies to posted bars, in the shapes that schemas.py documents."""
 
 from collections import Counter
+from itertools import compress
+from operator import attrgetter
 from typing import Any
 
 from fastapi import Response
@@ -19,6 +21,7 @@ from barcast.service.store.records import NO_FORECASTS
 from barcast.service.store.streams import Name, label
 
 ARROW = "application/vnd.apache.arrow.stream"
+_COUNTS = [*map(attrgetter, ("added", "revised", "unchanged", "skipped"))]
 
 
 def posted(post: Post, receipt: Receipt) -> Response:
@@ -47,35 +50,21 @@ def posted(post: Post, receipt: Receipt) -> Response:
 
 
 def posted_many(batch: Batch) -> bytes:
-    added = revised = unchanged = skipped = 0
-    forecasts: dict[Name, bytes] = {}
-    previews, problems, plans, late = {}, [], [], []
-    for name, post in batch.posts.items():
-        if isinstance(receipt := post.outcome, Receipt):
-            added, revised, unchanged = added + receipt.added, revised + receipt.revised, unchanged + receipt.unchanged
-            if receipt.skipped:
-                skipped += receipt.skipped
-                problems += [f"{label(name)}: {problem}" for problem in receipt.problems or ()]
-            if receipt.forecast:
-                forecasts[name] = receipt.forecast
-            if receipt.preview:
-                previews[name] = receipt.preview
-            if receipt.derived:
-                forecasts |= {own: each.forecast for own, each in receipt.derived.items() if each.forecast}
-                previews |= {own: each.preview for own, each in receipt.derived.items() if each.preview}
-            if receipt.late is not None:
-                late.append(receipt.late)
-            if receipt.plan:
-                plans.append(receipt.plan.model_dump())
+    receipts = _receipts(batch)
+    every = [*receipts.values()]
+    skipping = [(name, each) for name, each in receipts.items() if each.skipped]
+    problems = [f"{label(name)}: {problem}" for name, each in skipping for problem in each.problems or ()]
+    added, revised, unchanged, skipped = (sum(map(count, every)) for count in _COUNTS)
     reply = _counts(added, revised, unchanged, skipped, problems[:NAMED_PROBLEMS])
-    if late:
+    if late := [each.late for each in every if each.late is not None]:
         reply["late"] = sum(late)
     if batch.ignored:
         reply["ignored"] = list(batch.ignored)
-    reply["forecasts"] = forecast_json.of_streams([*forecasts], [*forecasts.values()])
-    if previews:
-        reply["previews"] = forecast_json.of_streams([*previews], [*previews.values()])
-    if plans:
+    forecasts, previews = [each.forecast for each in every], [each.preview for each in every]
+    reply["forecasts"] = forecast_json.of_streams(compress(receipts, forecasts), filter(None, forecasts))
+    if any(previews):
+        reply["previews"] = forecast_json.of_streams(compress(receipts, previews), filter(None, previews))
+    if plans := [each.plan.model_dump() for each in every if each.plan]:
         reply["dry_run"] = plans
     repeats = Counter(batch.errors.values())
     told = {error: errors.problem(error, times) for error, times in repeats.items()}
@@ -88,11 +77,18 @@ def posted_many_csv(batch: Batch) -> Response:
         error = batch.errors[min(batch.errors)]
         message = f"{len(batch.errors)} of the streams were refused, and the others stored. The first: {error.message}"
         raise BarcastError(error.code, message, error.status)
-    receipts: dict[Name, Receipt] = {}
+    return csv_reply(render.named_csv((name, each.forecast) for name, each in _receipts(batch).items()))
+
+
+def _receipts(batch: Batch) -> dict[Name, Receipt]:
+    """Of each stream that was stored, followed by those derived from it, whose counts are 0."""
+    receipts = {}
     for name, post in batch.posts.items():
-        if isinstance(post.outcome, Receipt):
-            receipts |= {name: post.outcome} | (post.outcome.derived or {})
-    return csv_reply(render.named_csv((name, each.forecast) for name, each in receipts.items()))
+        if isinstance(receipt := post.outcome, Receipt):
+            receipts[name] = receipt
+            if receipt.derived:
+                receipts |= receipt.derived
+    return receipts
 
 
 def _newest(name: Name, receipt: Receipt) -> dict[str, Any]:

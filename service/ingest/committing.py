@@ -46,7 +46,7 @@ class Committer:
         written = [(stream, change, rewrite) for (stream, _), change, rewrite in every if rewrite]
         for stream, change, rewrite in written:
             if change.merged.fresh:
-                stepping.forecast([stream], [True], time.time())
+                stepping.forecast([stream], time.time(), issues=True)
                 rewrite.issued = np.frombuffer(stream.issued(), stream.forecasters[0].layout)
 
         def run_steps(connection: Connection) -> None:

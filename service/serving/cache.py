@@ -41,13 +41,13 @@ class CachedStream(Stream):
         own = self.forecasters
         return own[0].issued + as_shadow(own[1].issued) if len(own) > 1 else own[0].issued
 
-    def move_to(self, ahead: CachedStream) -> Move | None:
+    def move_to(self, ahead: CachedStream) -> Move[CachedStream] | None:
         """The live bars that led from this version to a later one, if its tail still shows them."""
         added = ahead.count - self.count
         size = (added + 1) * self.layout.itemsize
         same = (ahead.id, ahead.layout, ahead.committing) == (self.id, self.layout, False)
         if same and self.count and ahead.read_at <= self.version and size <= len(ahead.tail):
-            return Move(bytes(ahead.tail[-size:]), added, 1, ahead.unfinished, ahead.newest)
+            return Move([self], [bytes(ahead.tail[-size:])], [], added, 1, ahead.unfinished, ahead.newest)
         return None
 
 
@@ -81,7 +81,7 @@ def warm(runner: Runner, lineup: Lineup, streams: Sequence[Stored], now: float) 
             own_states.append(next(states) if len(stored.bars) else None)
             issued = b"" if is_shadow else stored.last_issued.tobytes()
             stream.forecasters.append(Forecaster(snapshot, stream, own_states[-1], issued))
-    stepping.forecast([stream for stream, _ in warmed], [False] * len(warmed), now)
+    stepping.forecast([stream for stream, _ in warmed], now)
     return warmed
 
 
@@ -143,7 +143,7 @@ class StreamCache:
 
     def catch_up(self, ahead: StreamCache, now: float) -> None:
         """Takes the live bars that another cache served while this one was being warmed."""
-        streams, moves = [], []
+        moves = []
         for stream in list(self.resident.values()):
             if (newer := ahead.streams.get(stream.name)) and newer.version > stream.version:
                 if move := stream.move_to(newer):
@@ -151,12 +151,10 @@ class StreamCache:
                     for own, theirs in zip(stream.forecasters, newer.forecasters, strict=False):
                         own.issued = theirs.issued
                     stream.change(newer.settings)
-                    streams.append(stream)
                     moves.append(move)
                 else:
                     self.drop(stream.name)
-        stepping.step(streams, moves)
-        stepping.forecast(streams, [False] * len(streams), now)
+        stepping.advance(moves, now)
 
     def close(self) -> None:
         if not self._closed:

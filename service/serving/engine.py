@@ -14,7 +14,6 @@ from typing import Any
 
 from barcast.kernels.device import DEVICE_ERRORS
 from barcast.model.errors import BarcastError
-from barcast.model.live import planner
 from barcast.service import metrics
 from barcast.service.ingest.history import ATTEMPTS, History, contended
 from barcast.service.ingest.ingester import Ingester
@@ -59,13 +58,14 @@ class Engine:
             posts = await self._within_limit(posts)
         finished, left, hub = self._loop.create_future(), len(posts), self._hub
 
-        def done(post: Post) -> None:
+        def done(own: Sequence[Post]) -> None:
             nonlocal left
-            left -= 1
-            if hub.subscribers and isinstance(receipt := post.outcome, Receipt):
-                for name, each in ((post.name, receipt), *(receipt.derived or {}).items()):
-                    if each.issued:
-                        hub.issued(name, each.forecast)
+            left -= len(own)
+            for post in own if hub.subscribers else ():
+                if isinstance(receipt := post.outcome, Receipt):
+                    for name, each in ((post.name, receipt), *(receipt.derived or {}).items()):
+                        if each.issued:
+                            hub.issued(name, each.forecast)
             if not left and not finished.done():
                 finished.set_result(None)
 
@@ -134,20 +134,13 @@ class Engine:
             return
         waiting, self._waiting, cache = self._waiting, [], self._loader.cache
         self._turns = GATHERING_TURNS if len(waiting) > 1 else 0
-        batch, now = Batch(cache), time.time()
         slow: list[Post] = []
-        batch.posts, streams = self._sort(waiting, cache, slow)
+        posts, streams = self._sort(waiting, cache, slow)
+        batch, now = Batch(cache, posts), time.time()
         try:
-            posts, moves = batch.posts, planner.plan(streams, list(map(Post.for_planner, batch.posts, streams)), now)
-            batch.posts = []
-            for post, stream, move in zip(posts, streams, moves):
-                if move is None or (not move.bars and (post.each or not stream.id)):
-                    self._locks.waiting[post.name] = []
-                    slow.append(post)
-                else:
-                    batch.posts.append(post)
-                    batch.streams.append(stream)
-                    batch.moves.append(move)
+            for post in batch.plan(streams, now):
+                self._locks.waiting[post.name] = []
+                slow.append(post)
             if batch.posts:
                 self._loop.call_soon(metrics.BATCH_SIZE.observe, len(batch.posts))  # after the reply
                 self._commit(batch, batch.step(now))

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from barcast.model.errors import BarcastError
-from barcast.model.live import stepping
+from barcast.model.live import planner, stepping
+from barcast.model.live.building import NO_TIME
 from barcast.model.live.planner import Move
 from barcast.service.serving.cache import CachedStream, StreamCache
-from barcast.service.serving.posts import Post, Receipt
-from barcast.service.store.log import NEIGHBOURS, Append, next_version
+from barcast.service.serving.posts import Post, Receipt, finish_all
+from barcast.service.store.log import NEIGHBOURS, Append, Effect, next_version
 from barcast.service.store.streams import Name
 
 FOLD_AFTER = 192  # changes in the log, and up to STAGGER more, since many streams fill up together
@@ -17,58 +18,73 @@ STAGGER = 128
 class Batch:
     """The streams move before the commit, so if it fails they must all be dropped from the cache."""
 
-    def __init__(self, cache: StreamCache) -> None:
-        self.cache = cache
-        self.posts: list[Post] = []
-        self.streams: list[CachedStream] = []
-        self.moves: list[Move] = []
+    def __init__(self, cache: StreamCache, posts: list[Post]) -> None:
+        self.cache, self.posts = cache, posts
+        self._moves: list[Move[CachedStream]] = []
         self._appends: list[Append] = []
+
+    def plan(self, streams: list[CachedStream], now: float) -> list[Post]:
+        """Keeps the posts that are live steps, in the order of their moves, and gives the others."""
+        posts = self.posts
+        for move in planner.plan(streams, [*map(Post.for_planner, posts, streams)], now):
+            if not move.added + move.revised:
+                move.keep([streams[at].id and not posts[at].each for at in move.places])
+            if move.streams:
+                self._moves.append(move)
+        self.posts = [posts[at] for move in self._moves for at in move.places]
+        if len(self.posts) == len(posts):
+            return []
+        kept = {post.name for post in self.posts}
+        return [post for post in posts if post.name not in kept]
 
     def step(self, now: float) -> list[Append]:
         """Runs the model, and gives what is to be stored."""
-        for post, stream in zip(self.posts, self.streams):
-            stream.committing = True
-            if post.settings:
-                stream.change(post.settings)
-        issues = stepping.advance(self.streams, self.moves, now)
-        for post, stream, move, issuing in zip(self.posts, self.streams, self.moves, issues):
-            self._appends.append(
-                Append(
-                    stream.id,
-                    stream.version,
-                    stream.name,
-                    move.bars,
-                    stream.issued() if issuing else b"",
-                    move.added,
-                    stream.newest if stream.tail else None,
-                    stream.unfinished,
-                    post.settings,
-                    next_version(stream.version, now),
-                    stream.layout,
-                    stream.forecasters[0].layout,
+        posts, appends = iter(self.posts), self._appends
+        for move in self._moves:
+            for stream, post in zip(move.streams, posts):
+                stream.committing = True
+                if post.settings:
+                    stream.change(post.settings)
+        stepping.advance(self._moves, now)
+        posts, microseconds = iter(self.posts), int(now * 1e6)
+        for move in self._moves:
+            newest = None if move.newest == NO_TIME else move.newest
+            effect = Effect(move.added, newest, move.unfinished, move.streams[0].layout)
+            for stream, bars, post in zip(move.streams, move.bars, posts):
+                version, issued = stream.version, stream.issued() if move.issues else b""
+                becomes, layout = next_version(version, microseconds), stream.forecasters[0].layout
+                appends.append(
+                    Append(stream.id, version, becomes, stream.name, bars, issued, effect, post.settings, layout)
                 )
-            )
-        return self._appends
+        return appends
 
     def reply(self, outcomes: Sequence[int | Exception], unfolded: dict[Name, None]) -> list[Post]:
         """Finishes the posts, but for those that another node overtook: they come back, to be planned again."""
-        overtaken = []
-        for post, stream, move, append, outcome in zip(self.posts, self.streams, self.moves, self._appends, outcomes):
-            changes, stream.committing = move.bars or append.settings, False
-            if not isinstance(outcome, int):
-                self.cache.drop(post.name)
-            elif changes:
-                stream.id, stream.version, stream.logged = outcome, append.becomes, stream.logged + 1
-                if stream.logged >= FOLD_AFTER and stream.logged >= FOLD_AFTER + outcome // NEIGHBOURS * 3 % STAGGER:
-                    stream.logged, unfolded[post.name] = 0, None
-            # A stream that was read after the post came had the right answer then, if the post changes nothing.
-            if isinstance(outcome, int) or (post.warmings and not changes):
-                unchanged = len(post.closed) - move.added - move.revised
-                post.finish(Receipt.of(stream, move.added, move.revised, unchanged, bool(append.issued)))
-            elif isinstance(outcome, BarcastError):
-                post.finish(outcome)
-            else:
-                overtaken.append(post)
+        try:
+            return self._settle(outcomes, unfolded)
+        finally:
+            finish_all([post for post in self.posts if post.outcome])
+
+    def _settle(self, outcomes: Sequence[int | Exception], unfolded: dict[Name, None]) -> list[Post]:
+        overtaken, results = [], zip(self.posts, self._appends, outcomes)
+        for move in self._moves:
+            added, revised = move.added, move.revised
+            for stream, (post, append, outcome) in zip(move.streams, results):
+                changes, stream.committing = append.bars or append.settings, False
+                if not isinstance(outcome, int):
+                    self.cache.drop(post.name)
+                elif changes:
+                    stream.id, stream.version, stream.logged = outcome, append.becomes, stream.logged + 1
+                    if stream.logged >= FOLD_AFTER and _is_due(stream):
+                        stream.logged, unfolded[post.name] = 0, None
+                # A stream that was read after the post came had the right answer then, if the post changes nothing.
+                if isinstance(outcome, int) or (post.warmings and not changes):
+                    served, unchanged = stream.forecasters[0], len(post.closed) - added - revised
+                    post.outcome = Receipt(added, revised, unchanged, served.forecast, served.preview, move.issues)
+                elif isinstance(outcome, BarcastError):
+                    post.outcome = outcome
+                else:
+                    overtaken.append(post)
         return overtaken
 
     def fail(self, refusal: BarcastError) -> None:
@@ -76,3 +92,7 @@ class Batch:
             self.cache.drop(post.name)
             if post.outcome is None:
                 post.finish(refusal)
+
+
+def _is_due(stream: CachedStream) -> bool:
+    return stream.logged >= FOLD_AFTER + stream.id // NEIGHBOURS * 3 % STAGGER

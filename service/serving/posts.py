@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
 from typing import Any, Literal
 
 import msgspec
@@ -24,6 +26,7 @@ from barcast.service.store.streams import DEFAULTS, Name
 SIGNAL_SETTINGS = {"timezone", "cost_bps", "horizon", "long_only", "risk_per_trade", "max_leverage"}
 CLOCK_SETTINGS = {"timezone", "stamped_at"}
 MODEL_SETTINGS = {"model", "shadow"}  # only the full key may set these
+_done = attrgetter("done")
 
 
 def _as_setting(name: str) -> Any:
@@ -164,7 +167,7 @@ class Post(Posted):
     each: bool = False
     feed_only: bool = False  # whether it came with the feed key
     outcome: Receipt | BarcastError | None = None
-    done: Callable[[Post], None] | None = None
+    done: Callable[[Sequence[Post]], None] | None = None  # its request's, to be called once
     settings: Settings | None = None  # its stream's new ones, if a live step changes them
     warmings: int = 0  # how often its stream was read for it
 
@@ -206,5 +209,11 @@ class Post(Posted):
 
     def finish(self, outcome: Receipt | BarcastError) -> None:
         self.outcome = outcome
-        if self.done:
-            self.done(self)
+        finish_all((self,))
+
+
+def finish_all(posts: Sequence[Post]) -> None:
+    """Tells their requests that these have their outcomes."""
+    for done, own in groupby(posts, _done):
+        if done:
+            done([*own])

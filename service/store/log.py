@@ -68,13 +68,21 @@ _ADD_ON_POSTGRES = """
 """
 _MOVE = """UPDATE streams SET version = ?1, bars = bars + ?5, newest = ?6, unfinished = ?7, touched = ?8
            WHERE id BETWEEN ?2 AND ?3 AND version = ?4"""
-_version, _bars = itemgetter(0), itemgetter(1, 2)
-_alike = attrgetter("version", "becomes", "added", "newest", "unfinished", "bar_layout", "forecast_layout")
+_id, _version, _bars = attrgetter("id"), itemgetter(0), itemgetter(1, 2)
 
 
-def next_version(version: int, now: float) -> int:
+def next_version(version: int, microseconds: int) -> int:
     """A live change's version is the time in microseconds, unless the clock is behind."""
-    return microseconds if (microseconds := int(now * 1e6)) > version else version + 1
+    return microseconds if microseconds > version else version + 1
+
+
+class Effect(msgspec.Struct, gc=False):
+    """What live bars do to a stream."""
+
+    added: int
+    newest: int | None
+    unfinished: bool
+    bar_layout: Layout = BAR
 
 
 class Append(msgspec.Struct, gc=False):
@@ -82,15 +90,12 @@ class Append(msgspec.Struct, gc=False):
 
     id: int
     version: int
+    becomes: int  # the next version: see `next_version`
     name: tuple[str, int]
     bars: bytes
     issued: bytes
-    added: int
-    newest: int | None
-    unfinished: bool
-    settings: Settings | None
-    becomes: int  # the next version: see `next_version`
-    bar_layout: Layout = BAR
+    effect: Effect
+    settings: Settings | None = None
     forecast_layout: Layout = FORECAST
 
 
@@ -120,21 +125,30 @@ def add_at_once(connection: Connection, appends: Sequence[Append], ids: Mapping[
 
 def _rows(appends: Sequence[Append], ids: Mapping[Layout, int]) -> list[tuple[Any, ...]]:
     """For each run: its row of the log, then the bars added, the newest time, and whether that bar is unfinished."""
-    runs: list[tuple[int, Any, list[bytes], list[bytes]]] = []
-    following, shared = 0, None
-    for each in sorted(appends, key=attrgetter("id")):
-        own = _alike(each), len(each.bars), len(each.issued)
-        if each.id != following or own != shared or not following % NEIGHBOURS:
-            runs.append((each.id, own[0], bars := [], issued := []))
+    runs: list[tuple[Append, list[bytes], list[bytes]]] = []
+    following, first = 0, appends[0]
+    for each in sorted(appends, key=_id):
+        if not (
+            each.id == following
+            and following % NEIGHBOURS
+            and each.effect == first.effect
+            and each.version == first.version
+            and each.becomes == first.becomes
+            and each.forecast_layout is first.forecast_layout
+            and len(each.bars) == len(first.bars)
+            and len(each.issued) == len(first.issued)
+        ):
+            runs.append((first := each, bars := [], issued := []))
         bars.append(each.bars)
         issued.append(each.issued)
-        following, shared = each.id + 1, own
+        following = each.id + 1
     return [
         (
-            *(becomes, first, first + len(bars) - 1, version, ids[bar_layout], ids[forecast_layout]),
-            *(b"".join(bars), b"".join(issued), added, newest, int(unfinished)),
+            *(first.becomes, first.id, first.id + len(bars) - 1, first.version),
+            *(ids[first.effect.bar_layout], ids[first.forecast_layout], b"".join(bars), b"".join(issued)),
+            *(first.effect.added, first.effect.newest, int(first.effect.unfinished)),
         )
-        for first, (version, becomes, added, newest, unfinished, bar_layout, forecast_layout), bars, issued in runs
+        for first, bars, issued in runs
     ]
 
 

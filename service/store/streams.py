@@ -26,6 +26,7 @@ DEFAULTS = Settings()
 type Name = tuple[str, int]  # a symbol, and a timeframe in seconds
 
 
+@lru_cache(maxsize=1 << 14)
 def stream_name(symbol: str, timeframe: str) -> Name:
     if not 0 < len(symbol) <= LONGEST_SYMBOL or not symbol.isprintable():
         raise BarcastError("invalid_symbol", f"A symbol is 1 to {LONGEST_SYMBOL} printable characters, such as EURUSD.")

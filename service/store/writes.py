@@ -52,8 +52,8 @@ class Writes:
         """Commits what it can. For each: the stream's id, or why it was left out."""
         outcomes: dict[Name, int | Exception] = {}  # of new streams, and of those that were left out
         todo, ids, self.database.live_at = appends, self._layouts, time.monotonic()
-        for each in appends:
-            _ = ids[each.bar_layout], ids[each.forecast_layout]  # which commits any that is new
+        for layout in {each.effect.bar_layout for each in appends} | {each.forecast_layout for each in appends}:
+            _ = ids[layout]  # which commits it if it is new
         if self.database.shared and all(each.id and each.bars and not each.settings for each in appends):
             with self.database.statements() as connection:  # the usual batch takes one round trip
                 todo = log.add_at_once(connection, appends, ids)

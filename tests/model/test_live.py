@@ -70,7 +70,10 @@ def test_a_plan_is_what_merging_would_do(cases, hours):
         streams.append(Stream(HOUR, Settings(), stored, count, unfinished and count > 0))
         sent.append((stored, streams[-1].unfinished, *posted_to(stored, **post), now))
     moves = planner.plan(streams, [planner.Posted(bars.tobytes(), said.tobytes()) for *_, bars, said, _ in sent], now)
-    for move, (stored, unfinished, bars, *rest) in zip(moves, sent, strict=True):
+    planned = {at: (move, own) for move in moves for at, own in zip(move.places, move.bars, strict=True)}
+    assert all(move.streams == [streams[at] for at in move.places] for move in moves)
+    for at, (stored, unfinished, bars, *rest) in enumerate(sent):
+        move, own = planned.get(at, (None, b""))
         try:
             expected = merged(stored, unfinished, bars, *rest)
         except BarcastError:
@@ -82,10 +85,20 @@ def test_a_plan_is_what_merging_would_do(cases, hours):
                 expected.revised,
                 expected.unfinished,
             )
-            assert stored[: len(stored) - move.revised].tobytes() + move.bars == expected.bars.tobytes()
+            assert stored[: len(stored) - move.revised].tobytes() + own == expected.bars.tobytes()
         else:
             in_order = (np.diff(bars["time"]) > 0).all()
             assert not (in_order and len(stored) and (bars["time"] >= stored["time"][-1]).all()), "it is only a step"
+
+
+@pytest.mark.parametrize("count", [3, 3 * elementwise.WORTH_ARRAYS])
+@pytest.mark.parametrize(("field", "value"), {"low": 1e9, "close": np.nan, "spread": np.inf, "time": 2**40}.items())
+def test_streams_that_stand_alike_share_a_move_and_a_bad_bar_holds_up_only_its_own(count, field, value):
+    streams, bars = [Stream(HOUR, Settings(), BARS[:20], 20, False) for _ in range(count)], BARS[20:21].repeat(count)
+    bars["volume"] = np.arange(count)
+    bars[field][1] = value
+    (move,) = planner.plan(streams, [planner.Posted(bar.tobytes(), bytes([merge.UNSAID])) for bar in bars], NOW)
+    assert (move.places, b"".join(move.bars)) == ([0, *range(2, count)], np.delete(bars, 1).tobytes())
 
 
 @pytest.fixture(scope="module")
@@ -115,9 +128,12 @@ def test_streams_stepped_together_forecast_as_a_backtest_does(device, rounds):
     for sent in rounds:
         made = [posted_to(bars, **post) for bars, post in zip(histories, sent, strict=True)]
         moves = planner.plan(streams, [planner.Posted(bars.tobytes(), said.tobytes()) for bars, said in made], NOW)
-        live = [at for at, move in enumerate(moves) if move]
+        live, issues = (
+            [at for move in moves for at in move.places],
+            [move.issues for move in moves for _ in move.places],
+        )
         expected = [merged(histories[at], streams[at].unfinished, *made[at], NOW) for at in live]
-        issues = stepping.advance([streams[at] for at in live], [moves[at] for at in live], NOW)
+        stepping.advance(moves, NOW)
         assert issues == [each.fresh for each in expected]
         for at, after, issued in zip(live, expected, issues, strict=True):
             histories[at], (served,) = after.bars, streams[at].forecasters
@@ -138,9 +154,7 @@ def test_a_shadow_that_fails_leaves_the_served_forecast_alone(device):
     for forecaster, own in zip(stream.forecasters, (slots, broken), strict=True):
         forecaster.load(own, 0, warm)
     broken.close()
-    assert stepping.advance([stream], [planner.Move(BARS[300].tobytes(), 1, 0, False, BARS["time"][300])], NOW) == [
-        True
-    ]
+    stepping.advance(planner.plan([stream], [planner.Posted(BARS[300].tobytes(), bytes([merge.CLOSED]))], NOW), NOW)
     (served,) = stream.forecasters
     assert_same(as_reply(unpack(served.issued)), offline(BARS[:301], model)[-1])
 
@@ -164,7 +178,7 @@ def test_arrays_and_plain_numbers_give_the_same_bytes(device, monkeypatch):
         for turn in range(160):
             said = bytes([merge.UNFINISHED if turn % 7 == 3 else merge.CLOSED])
             sent = [planner.Posted(wild[each.count - each.unfinished].tobytes(), said) for each in streams]
-            stepping.advance(streams, planner.plan(streams, sent, NOW), NOW)
+            stepping.advance(planner.plan(streams, sent, NOW), NOW)
             made += [(each.forecasters[0].forecast, each.forecasters[0].preview) for each in streams]
         return made
 

@@ -46,7 +46,7 @@ odd = st.sampled_from([1.0, 2.0, 0.0, -1.0, np.nan, np.inf, 5e-324, 1e308])
 @given(st.tuples(st.sampled_from([-(10**10), 0, NOW, NOW + 5, NOW + 6]), odd, odd, odd, odd, odd))
 def test_the_live_shortcut_and_the_screen_agree(bar):
     kept = screen(np.array([(*bar, np.nan)], BAR), HOUR, strict=False, now=NOW)
-    assert plainly_valid((*bar, np.nan), latest_open(HOUR, NOW)) == (len(kept.bars) == 1)
+    assert plainly_valid(latest_open(HOUR, NOW), (*bar, np.nan)) == (len(kept.bars) == 1)
     assert kept.skipped == len(kept.problems) == 1 - len(kept.bars)
 
 

@@ -22,7 +22,7 @@ from barcast.model.snapshots import capture
 from barcast.model.snapshots.snapshot import bundled
 from barcast.service.store import backup
 from barcast.service.store.database import StoreError, open_database
-from barcast.service.store.log import Append
+from barcast.service.store.log import Append, Effect
 from barcast.service.store.migrations import FORMAT, migrate, stored_format
 from barcast.service.store.streams import DEFAULTS, Streams
 from barcast.service.store.writes import Rewrite, Writes
@@ -70,8 +70,8 @@ def test_a_stream_may_change_its_layouts_in_any_order(database):
                 bar["inputs"][each] = index
             issued["time"], issued["row"]["horizons"] = bar["time"], np.arange(horizons) + 1
             id, version = streams.read(name).entry[1:3]
-            records, state = (bar.tobytes(), issued.tobytes()), (1, int(bar["time"][0]), False, None)
-            writes.append([Append(id, version, name, *records, *state, version + 1, layout, issued.dtype)])
+            records, effect = (bar.tobytes(), issued.tobytes()), Effect(1, int(bar["time"][0]), False, layout)
+            writes.append([Append(id, version, version + 1, name, *records, effect, None, issued.dtype)])
             if folds:
                 stored = streams.read(name)
                 writes.rewrite([Rewrite(stored, stored.bars, 0, [b""], False, DEFAULTS, changes=False)])

@@ -17,7 +17,7 @@ from barcast.model.forecast.record import FORECAST
 from barcast.service.store import log
 from barcast.service.store import writes as writing
 from barcast.service.store.database import StoreError, open_database
-from barcast.service.store.log import Append, next_version
+from barcast.service.store.log import Append, Effect, next_version
 from barcast.service.store.migrations import FORMAT
 from barcast.service.store.streams import CHUNK, END, Streams, parse_settings, settings_text
 from barcast.service.store.writes import Conflict, Rewrite, Writes
@@ -38,18 +38,8 @@ def live(entry, index):
     issued = np.zeros(1, FORECAST)
     issued["time"], issued["position"] = BARS["time"][index], entry.version
     bar, time = BARS[index].tobytes(), int(BARS["time"][index])
-    return Append(
-        entry.id,
-        entry.version,
-        entry.name,
-        bar,
-        issued.tobytes(),
-        index + 1 - entry.bars,
-        time,
-        False,
-        None,
-        next_version(entry.version, index % 7),
-    )
+    becomes, effect = next_version(entry.version, index % 7 * 10**6), Effect(index + 1 - entry.bars, time, False)
+    return Append(entry.id, entry.version, becomes, entry.name, bar, issued.tobytes(), effect)
 
 
 def blobs(database):
@@ -160,7 +150,8 @@ def test_streams_that_share_rows_of_the_log_each_keep_their_own_bars(database):
                 bar, forecast = BARS[index : index + 1].copy(), np.zeros(int(odd.get(at) != "silent"), FORECAST)
                 bar["volume"] = forecast["close"] = at
                 forecast["time"] = bar["time"]
-                own = {"bars": bar.tobytes(), "issued": forecast.tobytes(), "added": 1, "becomes": 10 * index + 10}
+                own = {"bars": bar.tobytes(), "issued": forecast.tobytes(), "becomes": 10 * index + 10}
+                own["effect"] = Effect(1, int(bar["time"][0]), False)
                 if odd.get(at) != "rests":
                     version = stored.entry.version - (odd.get(at) == "stale")
                     sent[at] = msgspec.structs.replace(live(stored.entry, index), version=version, **own)
@@ -172,7 +163,8 @@ def test_streams_that_share_rows_of_the_log_each_keep_their_own_bars(database):
             log.compact(database)
         for name in streams.reading_ahead(names):
             if name == names[1]:  # a change after its log was read ahead
-                writes.append([late := msgspec.structs.replace(live(streams.entry(name), 9), added=1)])
+                (late := live(streams.entry(name), 9)).effect.added = 1
+                writes.append([late])
                 bars[name], issued[name] = bars[name] + late.bars, issued[name] + late.issued
             stored = streams.read(name)
             assert (stored.bars.tobytes(), stored.entry.bars) == (bars[name], len(stored.bars))

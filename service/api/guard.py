@@ -22,8 +22,6 @@ from barcast.service.api import errors
 from barcast.service.api.access import Access, forbidden
 from barcast.service.config import MAX_BODIES, MAX_OTHER_BODY, MAX_OTHER_VALUES, MIB, Config
 
-LATENCY = {route: metrics.LATENCY.labels(route) for route in ("bars", "other")}
-
 
 @lru_cache(maxsize=64)
 def is_loopback(host: str) -> bool:
@@ -120,7 +118,7 @@ class Guard:
             self.requests -= 1
             self.body_bytes -= received * takes_bars
             if method:
-                LATENCY["bars" if takes_bars else "other"].observe(time.perf_counter() - began)
+                metrics.LATENCY.observe(time.perf_counter() - began, "bars" if takes_bars else "other")
 
     def _admit(self, scope: Scope, headers: dict[bytes, bytes], access: Access) -> None:
         if not self.api_key:

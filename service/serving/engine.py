@@ -142,7 +142,7 @@ class Engine:
                 self._locks.waiting[post.name] = []
                 slow.append(post)
             if batch.posts:
-                self._loop.call_soon(metrics.BATCH_SIZE.observe, len(batch.posts))  # after the reply
+                metrics.BATCH_SIZE.observe(len(batch.posts))
                 self._commit(batch, batch.step(now))
         except Exception as error:
             batch.fail(self._faults.explain(error))

@@ -7,7 +7,6 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from functools import cache
-from itertools import starmap
 from operator import getitem, methodcaller
 from struct import Struct, calcsize
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 
 from barcast.model.layouts import STRUCT_CODES, Layout, packed
 
+type Case = Sequence[bytes]
 WORTH_ARRAYS = 24  # records
 _WIDE = {"f": np.float64, "i": np.int64, "u": np.int64}
 
@@ -36,16 +36,19 @@ NUMBERS = Operations(max, min, math.log, int, getitem, bool)
 ARRAYS = Operations(np.fmax, np.minimum, np.log, methodcaller("astype", np.int64), np.take, np.any)
 
 
-def apply(rule: Callable[..., Sequence[Any]], made: Struct, *sources: tuple[Struct, Sequence[bytes]]) -> list[bytes]:
-    """Packs what `rule` gives for each stream. It is given the `Operations`, and the values of each source.
+def apply(
+    rule: Callable[..., Sequence[Any]], given: Any, made: Struct, forms: Sequence[Struct], cases: Sequence[Case]
+) -> list[bytes]:
+    """Packs what `rule` gives for each case. It takes what is `given`, the `Operations`, and each record's values.
 
-    A source is a `struct_of` some fields, and a record for each stream, all of one size.
+    A case has a record for each of the `forms`, which are each a `struct_of` some fields. All have the same sizes.
     """
-    if (count := len(sources[0][1])) < WORTH_ARRAYS:
-        return [made.pack(*rule(NUMBERS, *[form.unpack_from(own[at]) for form, own in sources])) for at in range(count)]
-    table = np.zeros(count, _flat(made.format, made.size))
+    if len(cases) < WORTH_ARRAYS:
+        return [made.pack(*rule(given, NUMBERS, *map(Struct.unpack_from, forms, case))) for case in cases]
+    table = np.zeros(len(cases), _flat(made.format, made.size))
     with np.errstate(over="ignore"):  # as with plain numbers
-        for name, column in zip(table.dtype.names or (), rule(ARRAYS, *starmap(_columns, sources)), strict=True):
+        columns = rule(given, ARRAYS, *map(_columns, forms, zip(*cases), strict=True))
+        for name, column in zip(table.dtype.names or (), columns, strict=True):
             table[name] = column
     return packed(table)
 

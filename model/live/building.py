@@ -1,13 +1,13 @@
 """From a live bar to its packed forecast, for any number of streams at once."""
 
 from collections.abc import Sequence
-from functools import cache, lru_cache, partial
-from operator import add
+from functools import cache, lru_cache
+from operator import add, itemgetter
 from struct import Struct
 from typing import Any
 
 from barcast.model.bars.settings import Settings
-from barcast.model.elementwise import Operations, apply
+from barcast.model.elementwise import Case, Operations, apply
 from barcast.model.forecast import drift
 from barcast.model.forecast.record import DRIFT, FORECAST, IN_SAMPLE, LAYOUTS, LEVELS, STALE
 from barcast.model.forecast.signal import decision, has_expired
@@ -22,12 +22,13 @@ STATE = Struct("<qqddqqd")
 NO_STATE = STATE.pack(0, NO_TIME, 0, 0, 0, NO_TIME, 0)
 _TERMS = Struct("<dff12siiii")
 _STEP = struct_of(STEP, "count", "time", "close", "spread")
+_row = itemgetter(2)
 _HEAD = struct_of(FORECAST, *(FORECAST.names or ())[:-1])  # all that comes before the row
 
 
-def states(seen: Seen, before: Sequence[bytes], steps: Sequence[bytes]) -> list[bytes]:
-    """The state at each step's bar, given that at the bar before."""
-    return apply(partial(_state, seen), STATE, (STATE, before), (_STEP, steps))
+def states(seen: Seen, cases: Sequence[Case]) -> list[bytes]:
+    """The state at each step's bar. A case is the state at the bar before, and the step."""
+    return apply(_state, seen, STATE, (STATE, _STEP), cases)
 
 
 def _state(seen: Seen, ops: Operations, before: Sequence[Any], step: Sequence[Any]) -> tuple[Any, ...]:
@@ -69,16 +70,14 @@ def as_last_issued(record: bytes, layout: Layout) -> bytes:
     return reader.pack(*values).ljust(layout.itemsize, b"\0")
 
 
-def forecasts(
-    cases: Sequence[Sequence[bytes]], row_reader: Struct, now: float, issues: bool, closed: bool
-) -> list[bytes]:
-    """`cases` lists the states, the terms, the rows, and the streams' last issued forecasts, each of one size."""
-    at_bars, own_terms, rows, issued = cases
-    sources = (STATE, at_bars), (_TERMS, own_terms), (row_reader, rows), (_issued_reader(len(issued[0])), issued)
-    return [*map(add, apply(partial(_head, now, issues, closed), _HEAD, *sources), rows)]
+def forecasts(cases: Sequence[Case], row_reader: Struct, now: float, issues: bool, closed: bool) -> list[bytes]:
+    """A case is a state, terms, a row, and the stream's last issued forecast. All have the same sizes."""
+    forms = STATE, _TERMS, row_reader, _issued_reader(len(cases[0][-1]))
+    return [*map(add, apply(_head, (now, issues, closed), _HEAD, forms, cases), map(_row, cases))]
 
 
-def _head(now: float, issues: bool, closed: bool, ops: Operations, *case: Sequence[Any]) -> tuple[Any, ...]:
+def _head(given: tuple[float, bool, bool], ops: Operations, *case: Sequence[Any]) -> tuple[Any, ...]:
+    now, issues, closed = given
     state, own_terms, (edge, marks, price_step, lifetime), last = case
     count, time, close, spread, seen, time_before, close_before = state
     least_cost, risk, leverage, snapshot, horizon, long_only, units, warmup_bars = own_terms

@@ -1,9 +1,8 @@
 """Which posted bars need only a step of the model. The rule itself is merge.py's."""
 
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from itertools import compress
 from math import isnan
 from struct import Struct
@@ -12,9 +11,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from barcast.model import elementwise
 from barcast.model.bars import merge, stamps, validation
 from barcast.model.bars.series import BAR, DAY, PACKED_BAR
+from barcast.model.elementwise import holds
 from barcast.model.layouts import struct_of
 from barcast.model.live.stream import Stream
 
@@ -57,22 +56,23 @@ def plan[S: Stream](streams: Sequence[S], posts: Sequence[Posted | None], now: f
 
     A post's bars must be in UTC, and in its stream's layout.
     """
-    alike: defaultdict[tuple[Any, ...], list[int]] = defaultdict(list)
-    bars = [bytes(post.bars) if post else b"" for post in posts]
-    for at, (stream, post, own) in enumerate(zip(streams, posts, bars)):
+    alike: dict[tuple[Any, ...], Move[S]] = {}
+    for at, post in enumerate(posts):
         if not post:
             continue
         news: News | None
-        if len(said := post.closed) == 1 and (times := _first_time(own))[0] > stream.newest:
-            news = times, bytes(said), True
+        stream, bars, said = streams[at], bytes(post.bars), bytes(post.closed)
+        if len(said) == 1 and (times := _first_time(bars))[0] > stream.newest:
+            news = times, said, True
         else:
-            bars[at], news = _news(stream, own, bytes(said))
-        alike[news, stream.newest, stream.unfinished, stream.timeframe, stream.layout].append(at)
-    return [
-        move
-        for (news, *_), places in alike.items()
-        if news and (move := _move([streams[at] for at in places], [bars[at] for at in places], places, news, now))
-    ]
+            bars, news = _news(stream, bars, said)
+        if move := alike.get(case := (news, stream.newest, stream.unfinished, stream.timeframe, stream.layout)):
+            move.streams.append(stream)
+            move.bars.append(bars)
+            move.places.append(at)
+        elif news:
+            alike[case] = Move([stream], [bars], [at], 0, 0, stream.unfinished, stream.newest)
+    return [move for case, move in alike.items() if _follow(move, case[0], now)]
 
 
 def _news(stream: Stream, bars: bytes, said: bytes) -> tuple[bytes, News | None]:
@@ -93,43 +93,31 @@ def _news(stream: Stream, bars: bytes, said: bytes) -> tuple[bytes, News | None]
     return bars, (tuple(times[earlier:]), said[earlier:], differs)
 
 
-def _move[S: Stream](streams: list[S], bars: list[bytes], places: list[int], news: News, now: float) -> Move[S] | None:
-    """For streams that stand alike. It leaves out any whose bars are not plainly valid."""
-    first, (times, said, differs) = streams[0], news
-    move, size = Move(streams, bars, places, 0, 0, first.unfinished, first.newest), first.layout.itemsize
-    is_plain = partial(validation.plainly_valid, validation.latest_open(first.timeframe, now))
-    are_valid = partial(elementwise.holds, is_plain, _without_inputs(size))
-    if not are_valid(b"".join(bars)):
-        move.keep([*map(are_valid, bars)])
-        if not move.streams:
-            return None
-    for index, (time, own) in enumerate(zip(times, said)):
+def _follow(move: Move[Any], news: News, now: float) -> bool:
+    """Fills in what the news does to the move's streams, less any with an odd bar. False if it is no live step."""
+    (times, said, differs), first = news, move.streams[0]
+    timeframe, form = first.timeframe, _without_inputs(first.layout.itemsize)
+    is_plain = partial(validation.plainly_valid, validation.latest_open(timeframe, now))
+    if not holds(is_plain, form, b"".join(move.bars)):
+        move.keep([holds(is_plain, form, bars) for bars in move.bars])
+    stamp: Any = np.int64 if timeframe >= DAY else int  # a calendar takes NumPy
+    for index, time in enumerate(times if move.streams else ()):
         if index and time <= move.newest:
-            return None
-        outcome, unfinished = _outcome(first.timeframe, move.newest, time, own, differs, move.unfinished, now)
+            return False
+        unfinished = bool(merge.are_unfinished(said[index], stamp(time), timeframe, now))
+        has_room = bool(time >= stamps.next_allowed(stamp(move.newest), timeframe))
+        outcome = merge.outcomes(time == move.newest, differs, unfinished, move.unfinished, has_room)
         if outcome == merge.ADDED:
-            move.added, move.unfinished = move.added + 1, unfinished
+            move.added, move.unfinished, move.newest = move.added + 1, unfinished, time
         elif outcome == merge.REVISED:
             move.revised, move.unfinished = 1, unfinished
         elif outcome == merge.IGNORED:
-            move.bars = [each[size:] for each in move.bars]
+            move.bars = [bars[form.size :] for bars in move.bars]
         else:
-            return None
-        move.newest = time
+            return False
     # It issues if its last bar is closed, or if it closes the one before that.
     move.issues = move.added + first.unfinished > 1 if move.unfinished else move.added + move.revised > 0
-    return move
-
-
-@lru_cache(maxsize=256)  # streams that fell behind at different times still share most of their bars' times
-def _outcome(
-    timeframe: int, before: int, time: int, said: int, differs: bool, was_unfinished: bool, now: float
-) -> tuple[int, bool]:
-    """What a bar does, and whether it is unfinished."""
-    stamp: Any = np.int64 if timeframe >= DAY else int  # a calendar takes NumPy
-    unfinished = bool(merge.are_unfinished(said, stamp(time), timeframe, now))
-    has_room = bool(time >= stamps.next_allowed(stamp(before), timeframe))
-    return merge.outcomes(time == before, differs, unfinished, was_unfinished, has_room), unfinished
+    return bool(move.streams)
 
 
 @cache

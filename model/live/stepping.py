@@ -4,6 +4,7 @@ import logging
 import struct
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,17 @@ from barcast.model.snapshots.seen import Seen
 type Launch = list[tuple[Stream, Forecaster]]
 log = logging.getLogger(__name__)
 _pack_step = struct.Struct(f"<4i{BAR.itemsize}s").pack
+_stepped = attrgetter("state_before", "step")
+_newest, _before = (attrgetter(f"state{end}", "terms", f"row{end}", "issued") for end in ("", "_before"))
 
 
 def advance(moves: Sequence[Move[Any]], now: float) -> None:
     step(moves)
-    for issues in {move.issues for move in moves}:
-        forecast([stream for move in moves if move.issues == issues for stream in move.streams], now, issues=issues)
+    alike: dict[bool, list[Stream]] = {}
+    for move in moves:
+        alike.setdefault(move.issues, []).extend(move.streams)
+    for issues, streams in alike.items():
+        forecast(streams, now, issues=issues)
 
 
 def step(moves: Sequence[Move[Any]]) -> None:
@@ -69,8 +75,7 @@ def _step(slots: Slots, outputs: Outputs, taking: Launch) -> None:
         each.row = rows[start : (start := start + size)]
         alike[each.seen].append(each)
     for seen, group in alike.items():
-        before, steps = [each.state_before for each in group], [each.step for each in group]
-        for each, state in zip(group, building.states(seen, before, steps)):
+        for each, state in zip(group, building.states(seen, [*map(_stepped, group)])):
             each.state = state
 
 
@@ -98,32 +103,17 @@ def _launch(slots: Slots, outputs: Outputs, taking: Launch) -> bytes:
 
 def forecast(streams: Sequence[Stream], now: float, *, issues: bool = False) -> None:
     """Brings each forecaster's `forecast` and `preview` up to date. If it `issues`, the first is also `issued`."""
-    closed: defaultdict[struct.Struct, list[Forecaster]] = defaultdict(list)
-    unfinished: defaultdict[struct.Struct, list[Forecaster]] = defaultdict(list)
+    alike: defaultdict[tuple[struct.Struct, bool], list[Forecaster]] = defaultdict(list)
     for stream in streams:
-        alike = unfinished if stream.unfinished else closed
         for each in stream.forecasters:
-            alike[each.reader].append(each)
-    for group in closed.values():
-        _forecast([each for each in group if each.row], now, issues, before=False)
-    for reader, group in unfinished.items():
-        _forecast([each for each in group if each.row_before], now, issues, before=True)
-        for each, made in zip(group, building.forecasts(_cases(group, before=False), reader, now, False, False)):
-            each.preview = made
-
-
-def _forecast(group: list[Forecaster], now: float, issues: bool, *, before: bool) -> None:
-    if group:
-        for each, made in zip(group, building.forecasts(_cases(group, before), group[0].reader, now, issues, True)):
-            each.forecast, each.preview = made, b""
-            if issues:
-                each.issued = made
-
-
-def _cases(group: list[Forecaster], before: bool) -> tuple[list[bytes], ...]:
-    """What forecasts are built from: at the newest bars, or at those `before` them."""
-    if before:
-        states, rows = [each.state_before for each in group], [each.row_before for each in group]
-    else:
-        states, rows = [each.state for each in group], [each.row for each in group]
-    return states, [each.terms for each in group], rows, [each.issued for each in group]
+            alike[each.reader, stream.unfinished].append(each)
+    for (reader, unfinished), group in alike.items():
+        if closed := [each for each in group if (each.row_before if unfinished else each.row)]:
+            cases = [*map(_before if unfinished else _newest, closed)]
+            for each, made in zip(closed, building.forecasts(cases, reader, now, issues, True)):
+                each.forecast, each.preview = made, b""
+                if issues:
+                    each.issued = made
+        if unfinished:
+            for each, made in zip(group, building.forecasts([*map(_newest, group)], reader, now, False, False)):
+                each.preview = made

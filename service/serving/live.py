@@ -25,32 +25,31 @@ class Batch:
 
     def plan(self, streams: list[CachedStream], now: float) -> list[Post]:
         """Keeps the posts that are live steps, in the order of their moves, and gives the others."""
-        posts = self.posts
+        posts, live = self.posts, []
         for move in planner.plan(streams, [*map(Post.for_planner, posts, streams)], now):
             if not move.added + move.revised:
                 move.keep([streams[at].id and not posts[at].each for at in move.places])
+            for at in move.places:
+                live.append(post := posts[at])
+                if post.settings:
+                    streams[at].change(post.settings)
             if move.streams:
                 self._moves.append(move)
-        self.posts = [posts[at] for move in self._moves for at in move.places]
-        if len(self.posts) == len(posts):
+        self.posts = live
+        if len(live) == len(posts):
             return []
-        kept = {post.name for post in self.posts}
-        return [post for post in posts if post.name not in kept]
+        names = {post.name for post in live}
+        return [post for post in posts if post.name not in names]
 
     def step(self, now: float) -> list[Append]:
         """Runs the model, and gives what is to be stored."""
-        posts, appends = iter(self.posts), self._appends
-        for move in self._moves:
-            for stream, post in zip(move.streams, posts):
-                stream.committing = True
-                if post.settings:
-                    stream.change(post.settings)
         stepping.advance(self._moves, now)
-        posts, microseconds = iter(self.posts), int(now * 1e6)
+        posts, appends, microseconds = iter(self.posts), self._appends, int(now * 1e6)
         for move in self._moves:
             newest = None if move.newest == NO_TIME else move.newest
             effect = Effect(move.added, newest, move.unfinished, move.streams[0].layout)
             for stream, bars, post in zip(move.streams, move.bars, posts):
+                stream.committing = True
                 version, issued = stream.version, stream.issued() if move.issues else b""
                 becomes, layout = next_version(version, microseconds), stream.forecasters[0].layout
                 appends.append(

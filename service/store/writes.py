@@ -52,8 +52,8 @@ class Writes:
         """Commits what it can. For each: the stream's id, or why it was left out."""
         outcomes: dict[Name, int | Exception] = {}  # of new streams, and of those that were left out
         todo, ids, self.database.live_at = appends, self._layouts, time.monotonic()
-        for layout in {each.effect.bar_layout for each in appends} | {each.forecast_layout for each in appends}:
-            _ = ids[layout]  # which commits it if it is new
+        for each in appends:
+            _ = ids[each.effect.bar_layout], ids[each.forecast_layout]  # which commits any that is new
         if self.database.shared and all(each.id and each.bars and not each.settings for each in appends):
             with self.database.statements() as connection:  # the usual batch takes one round trip
                 todo = log.add_at_once(connection, appends, ids)
@@ -61,13 +61,14 @@ class Writes:
             try:
                 with self.database.write() as connection:
                     done = self._append(connection, todo, ids)
-                todo, outcomes = (), outcomes | done
+                outcomes |= done
                 break
             except Conflict:
                 with self.database.read() as connection:
                     outcomes |= {each.name: Conflict() for each in todo if each.id and _is_stale(connection, each)}
                 todo = [each for each in todo if each.name not in outcomes]
-        outcomes |= {each.name: Conflict() for each in todo}
+        else:
+            outcomes |= {each.name: Conflict() for each in todo}
         return [outcomes.get(each.name, each.id) for each in appends] if outcomes else [each.id for each in appends]
 
     def _append(

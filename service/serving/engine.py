@@ -43,7 +43,7 @@ class Engine:
         self._waiting: list[Post] = []
         self._locks = StreamLocks(self._requeue)
         self._turns = self._commits = self._at_once = 0
-        self._committers = ThreadPoolExecutor(COMMITS_AT_ONCE, "commit") if self._streams.database.shared else None
+        self._committers = ThreadPoolExecutor(COMMITS_AT_ONCE, "commit")
         self._gathering: asyncio.TimerHandle | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._loop = asyncio.get_running_loop()
@@ -99,8 +99,7 @@ class Engine:
         """Finishes what was accepted."""
         while self._faults.device_works and (self._tasks or self._waiting):
             await asyncio.gather(asyncio.sleep(0), *self._tasks, return_exceptions=True)
-        if self._committers:
-            self._committers.shutdown()
+        self._committers.shutdown()
 
     async def _within_limit(self, posts: Sequence[Post]) -> Sequence[Post]:
         """Refuses at once the new streams that a full server has no room for."""
@@ -181,17 +180,17 @@ class Engine:
         return posts, list(streams.values())
 
     def _commit(self, batch: Batch, appends: list[Append]) -> None:
-        if self._committers:
+        if self._streams.database.shared:
             self._commits += 1
             self._gathering = self._loop.call_later(WAIT_FOR_COMMIT, self._stop_gathering)
             self._locks.waiting.update((post.name, []) for post in batch.posts)
-            self._spawn(self._commit_in_thread(batch, appends))
+            self._spawn(self._commit_shared(batch, appends))
         else:  # a local disk takes less time than handing over would
             self._requeue(batch.reply(self._writes.append(appends), self.unfolded))
 
-    async def _commit_in_thread(self, batch: Batch, appends: list[Append]) -> None:
+    async def _commit_shared(self, batch: Batch, appends: list[Append]) -> None:
         try:
-            outcomes = await self._loop.run_in_executor(self._committers, self._writes.append, appends)
+            outcomes = await self._writes.append_shared(appends, self._committers)
             for post in batch.reply(outcomes, self.unfolded):
                 self._locks.waiting[post.name].insert(0, post)
         except Exception as error:

@@ -75,9 +75,9 @@ class Database(ABC):
         """
         return self.write()
 
-    def statements(self) -> AbstractContextManager[Connection]:
-        """On a shared database: each statement is a transaction of its own, and so takes one round trip."""
-        return self._connection()
+    async def commit_one(self, sql: str, parameters: Sequence[Any]) -> Any:
+        """On a shared database, from the event loop: one statement, which takes one round trip. Gives its row."""
+        raise NotImplementedError
 
     def notify(self, connection: Connection) -> None:  # noqa: B027
         """Wakes the nodes that `wait`, once this transaction commits. They also poll, so a lost wake-up only delays."""

@@ -116,10 +116,22 @@ def add(connection: Connection, appends: Sequence[Append], ids: Mapping[Layout, 
     return ()
 
 
-def add_at_once(connection: Connection, appends: Sequence[Append], ids: Mapping[Layout, int]) -> Sequence[Append]:
-    """On PostgreSQL, in one statement. Gives those that it left out, since a stream of their run was not current."""
-    sent = msgspec.json.encode(_rows(appends, ids)).decode()
-    moved = set(connection.execute(_ADD_ON_POSTGRES, (sent, time.time())).fetchone()[0])
+def add_shared(connection: Connection, appends: Sequence[Append], ids: Mapping[Layout, int]) -> Sequence[Append]:
+    """On PostgreSQL. Gives those that it left out, since a stream of their run was not current."""
+    return _left_out(appends, connection.execute(*_statement(appends, ids)).fetchone())
+
+
+async def commit_shared(database: Database, appends: Sequence[Append], ids: Mapping[Layout, int]) -> Sequence[Append]:
+    """`add_shared`, as a transaction of its own."""
+    return _left_out(appends, await database.commit_one(*_statement(appends, ids)))
+
+
+def _statement(appends: Sequence[Append], ids: Mapping[Layout, int]) -> tuple[str, tuple[str, float]]:
+    return _ADD_ON_POSTGRES, (msgspec.json.encode(_rows(appends, ids)).decode(), time.time())
+
+
+def _left_out(appends: Sequence[Append], reply: Sequence[Any]) -> list[Append]:
+    moved = set(reply[0])
     return [each for each in appends if each.id not in moved]
 
 

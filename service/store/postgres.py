@@ -1,11 +1,12 @@
 """A cluster's database."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import psycopg
 
-from barcast.service.store.database import Connection, Database
+from barcast.service.store.database import Connection, Database, StoreError
 
 CHANNEL = "barcast"
 SCHEMA_LOCK = int.from_bytes(b"barcast")
@@ -13,17 +14,18 @@ SCHEMA_LOCK = int.from_bytes(b"barcast")
 SESSION = {"idle_in_transaction_session_timeout": "3s", "lock_timeout": "5s", "synchronous_commit": "on"}
 # The log swells and shrinks faster than its statistics follow, so a plan that was made for an empty one must use keys.
 SESSION |= {"enable_seqscan": "off", "jit": "off"}
+_SET_UP = "; ".join(f"SET {name} = '{value}'" for name, value in SESSION.items())
+_OPTIONS: dict[str, Any] = {"autocommit": True, "client_encoding": "utf8"}
+_OPTIONS |= {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 5}
+log = logging.getLogger(__name__)
 
 
 class Session:
     """A psycopg connection that takes `?` parameters."""
 
     def __init__(self, url: str) -> None:
-        self.raw = psycopg.connect(
-            url, autocommit=True, client_encoding="utf8", connect_timeout=3, tcp_user_timeout=10_000, keepalives_idle=5
-        )
-        for name, value in SESSION.items():
-            self.raw.execute("SELECT set_config(%s, %s, false)", (name, value))
+        self.raw = psycopg.connect(url, **_OPTIONS)
+        self.raw.execute(_SET_UP)
 
     def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> psycopg.Cursor:
         return self.raw.execute(sql.replace("?", "%s"), parameters or None, binary=bool(parameters))
@@ -55,6 +57,30 @@ class Postgres(Database):
         self.dialect |= {"least": "least", "greatest": "greatest"}
         self.dialect |= {"lateral": "LATERAL (SELECT * FROM", "end_lateral": "OFFSET 0) AS log"}
         self._url = url
+        self._idle: list[psycopg.AsyncConnection] = []  # the event loop's
+
+    async def commit_one(self, sql: str, parameters: Sequence[Any]) -> Any:
+        connection = self._idle.pop() if self._idle else None
+        try:
+            if not connection:
+                connection = await psycopg.AsyncConnection.connect(self._url, **_OPTIONS)
+                await connection.execute(_SET_UP)
+            row = await (await connection.execute(sql.replace("?", "%s"), parameters, binary=True)).fetchone()
+        except psycopg.Error as error:
+            log.error("The database failed: %s", error)
+            self._idle += [connection] if connection else []
+            self._close_idle()  # which have most likely been cut off too
+            raise StoreError(error) from error
+        self._idle.append(connection)
+        return row
+
+    def close(self) -> None:
+        self._close_idle()
+        super().close()
+
+    def _close_idle(self) -> None:
+        while self._idle:
+            self._idle.pop().pgconn.finish()
 
     def notify(self, connection: Connection) -> None:
         connection.execute(f"NOTIFY {CHANNEL}")

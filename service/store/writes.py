@@ -1,7 +1,9 @@
 """Changing streams. Every write is conditional on the version that it was planned from."""
 
+import asyncio
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from operator import attrgetter
 
@@ -54,9 +56,6 @@ class Writes:
         todo, ids, self.database.live_at = appends, self._layouts, time.monotonic()
         for each in appends:
             _ = ids[each.effect.bar_layout], ids[each.forecast_layout]  # which commits any that is new
-        if self.database.shared and all(each.id and each.bars and not each.settings for each in appends):
-            with self.database.statements() as connection:  # the usual batch takes one round trip
-                todo = log.add_at_once(connection, appends, ids)
         for _attempt in range(APPEND_ATTEMPTS if todo else 0):
             try:
                 with self.database.write() as connection:
@@ -70,6 +69,22 @@ class Writes:
         else:
             outcomes |= {each.name: Conflict() for each in todo}
         return [outcomes.get(each.name, each.id) for each in appends] if outcomes else [each.id for each in appends]
+
+    async def append_shared(self, appends: Sequence[Append], threads: Executor) -> list[int | Exception]:
+        """`append`, from the event loop. The usual batch takes one round trip, and none of the `threads`."""
+        todo, ids, self.database.live_at = appends, self._layouts, time.monotonic()
+        if all(
+            each.id
+            and each.bars
+            and not each.settings
+            and each.effect.bar_layout in ids
+            and each.forecast_layout in ids
+            for each in appends
+        ):
+            todo = await log.commit_shared(self.database, appends, ids)
+        rest = await asyncio.wrap_future(threads.submit(self.append, todo)) if todo else []
+        outcomes = {each.name: outcome for each, outcome in zip(todo, rest, strict=True)}
+        return [outcomes.get(each.name, each.id) for each in appends]
 
     def _append(
         self, connection: Connection, appends: Sequence[Append], ids: dict[Layout, int]
@@ -91,7 +106,7 @@ class Writes:
                 changes.append(each)
             elif _is_stale(connection, each):
                 outcomes[each.name] = Conflict()
-        if changes and (log.add_at_once if self.database.shared else log.add)(connection, changes, ids):
+        if changes and (log.add_shared if self.database.shared else log.add)(connection, changes, ids):
             raise Conflict
         if settings := [(settings_text(each.settings), each.id) for each in changes if each.settings]:
             connection.executemany("UPDATE streams SET settings = ? WHERE id = ?", settings)

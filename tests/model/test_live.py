@@ -159,6 +159,24 @@ def test_a_shadow_that_fails_leaves_the_served_forecast_alone(device):
     assert_same(as_reply(unpack(served.issued)), offline(BARS[:301], model)[-1])
 
 
+def test_the_drift_test_goes_on_when_a_stream_changes_its_horizons(device):
+    model, runner, slots = device
+
+    def drift_after(horizons, issued):
+        chosen, bars = Settings(horizons=horizons), BARS[:500]
+        (warm,) = runner.warm(model, [Series("", HOUR, bars)], chosen.outputs)
+        stream = Stream(HOUR, chosen, bars, len(bars), False)
+        stream.forecasters = [Forecaster(model, stream, warm, issued)]
+        stream.forecasters[0].load(slots, 0, warm)
+        stepping.advance(planner.plan([stream], [planner.Posted(BARS[500].tobytes(), b"\0")], NOW), NOW)
+        return unpack(stream.forecasters[0].issued)["drift"][0].tolist()
+
+    last = offline(BARS[:500], model)[-1:].copy()
+    last["drift"] = 7, -7
+    assert drift_after((4, 8), last.tobytes()) == drift_after((1, 4, 16), last.tobytes()) != [7, -7]
+    assert drift_after((4, 8), b"") == [0, 0]
+
+
 def test_arrays_and_plain_numbers_give_the_same_bytes(device, monkeypatch):
     """Through a trained range and out of it, with flat closes, previews, revisions, and jumps that raise `drift`."""
     model, runner, slots = device

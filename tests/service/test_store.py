@@ -1,6 +1,8 @@
 """The store's own promises, on SQLite and on PostgreSQL."""
 
+import asyncio
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
 from dataclasses import replace
 
@@ -173,6 +175,39 @@ def test_streams_that_share_rows_of_the_log_each_keep_their_own_bars(database):
     check()
     with database.read() as connection:
         assert connection.execute("SELECT MAX(last_stream - stream) FROM log").fetchone()[0] == log.NEIGHBOURS - 1
+
+
+def test_the_event_loop_commits_to_postgres_and_needs_a_thread_only_for_odd_batches(postgres):
+    url, names = postgres.new_database(), [(symbol, 3600) for symbol in "ABC"]
+
+    async def scenario(database, threads):
+        streams, writes = Streams(database), Writes(database, max_streams=9)
+
+        def appends(index):
+            return [live(streams.read(name).entry, index) for name in names]
+
+        ids = await writes.append_shared(appends(0), threads)
+        assert await writes.append_shared(appends(1), threads=None) == ids
+
+        sent = appends(2)
+        sent[1].version -= 1
+        first, stale, last = await writes.append_shared(sent, threads)
+        assert ([first, last], type(stale)) == (ids[::2], Conflict)
+        assert [streams.entry(name).bars for name in names] == [3, 2, 3]
+
+        sent = appends(3)[::2]
+        with database.read() as connection:
+            connection.execute(
+                """SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity
+                   WHERE datname = current_database() AND pid <> pg_backend_pid()"""
+            )
+        with pytest.raises(StoreError):
+            await writes.append_shared(sent, threads=None)
+        assert await writes.append_shared(sent, threads=None) == ids[::2]
+        assert streams.read(names[0]).bars.tobytes() == BARS[:4].tobytes()
+
+    with closing(open_database(url)) as database, ThreadPoolExecutor(1) as threads:
+        asyncio.run(scenario(database, threads))
 
 
 def test_postgres_fetches_only_the_rows_of_the_log_that_a_stream_needs(postgres):

@@ -42,6 +42,6 @@ cp -R README.md pyproject.toml constraints.txt client kernels model service "$dr
 (
     cd "$drive/barcast"
     [ -e "$drive/venv" ] || wine 'C:\python\python.exe' -m venv 'C:\venv'
-    wine 'C:\venv\Scripts\python.exe' -m pip install --quiet --no-compile --constraint constraints.txt .
+    wine 'C:\venv\Scripts\python.exe' -m pip install --quiet --no-compile --constraint constraints.txt '.[postgres]'
 ) </dev/null 2>&1 | cat # Wine 8's Python cannot start on every kind of standard stream
 "$python" -m pytest tests/windows/scenario.py "$@"

@@ -31,7 +31,7 @@ def barcast(*arguments):
 class WindowsServer(Server):
     def start(self):
         self.folder.mkdir(parents=True, exist_ok=True)
-        command = [*BARCAST, "serve", f"--port={self.port}", f"--data-dir={self.data_dir}"]
+        command = [*BARCAST, "serve", f"--port={self.port}", f"--data-dir={self.data_dir}", *self.options]
         self.env["SERVER_FOLDER"] = str(self.folder)
         self.process = subprocess.Popen(command, env=self.env, stdin=PIPE, stdout=PIPE, stderr=STDOUT)
         with self.log.open("ab") as log:  # under Wine 8, Python cannot start with a Linux file as its output
@@ -99,6 +99,13 @@ def test_history_live_bars_a_socket_and_the_dashboard(windows, tmp_path):
         with socket.create_connection(("127.0.0.1", windows.port)) as aborted:
             aborted.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     assert windows.http.get("/health/ready", headers={"Connection": "close"}).is_success and windows.is_ready()
+
+
+def test_live_bars_on_postgres(postgres, tmp_path):
+    with WindowsServer(tmp_path, "--database", postgres.new_database()) as node:
+        post(node, "A", BARS[:600])
+        for index, expected in enumerate(offline(BARS[:620])[600:], 600):
+            assert_same(post(node, "A", BARS[index : index + 1])["forecast"], expected)
 
 
 def test_train_swap_capture_back_up_kill_and_restart(windows, tmp_path):

@@ -203,7 +203,7 @@ def cases(server: Server) -> Iterator[Case]:
     message = orjson.dumps({"ticks": ticks(200_000, 200_000)})
     yield Case("200,000 streams too many", "WS", "/v1/ws?timeframe=1m", lambda: message, past_limit=True)
     yield Case("300,000 streams too many", "POST", "/v1/bars", named(300_000, MILLION), past_limit=True)
-    yield Case("the most streams", "POST", "/v1/snapshots", past_limit=True)
+    yield Case("the most streams", "POST", "/v1/snapshots", allowance=PROCESS_MB + Config.max_streams * CAPTURE_MB)
     for route in ("streams", "streams?format=csv", "streams?sort=edge&limit=50", "model", "snapshots", "training/jobs"):
         yield Case("the most streams", "GET", f"/v1/{route}", allowance=listing * route.startswith("streams"))
     yield Case("the most streams", "GET", "/metrics")

@@ -19,7 +19,7 @@ ProcessCollector(registry=REGISTRY)
 
 
 class Histogram(Collector):
-    """Only the event loop adds to it. So it needs none of the library's locks, which cost 4% of a live request."""
+    """Only the event loop adds to it. So it needs none of the library's locks, which cost a live request 3%."""
 
     def __init__(self, name: str, meaning: str, bounds: Sequence[float], routes: Sequence[str] = ("",)) -> None:
         self._name, self._meaning, self._bounds = name, meaning, (*bounds, float("inf"))

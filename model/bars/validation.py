@@ -83,8 +83,8 @@ def plainly_valid(latest: float, bar: Sequence[Any]) -> Any:
     opened, first, high, low, close, volume, spread = bar
     has_prices = (low > 0) & (high >= low) & (first > 0) & (close > 0)
     has_prices &= (high < math.inf) & (first < math.inf) & (close < math.inf)
-    is_wrong = (volume < 0) | (volume == math.inf) | (spread < 0) | (spread == math.inf)
-    return (has_prices > is_wrong) & (opened >= EARLIEST) & (opened <= latest)
+    is_wrong = (volume < 0) | (volume == math.inf) | (spread < 0) | (spread == math.inf)  # NaN passes
+    return has_prices & (is_wrong == 0) & (opened >= EARLIEST) & (opened <= latest)
 
 
 def screen(

@@ -56,7 +56,7 @@ class Writes:
         todo, ids, self.database.live_at = appends, self._layouts, time.monotonic()
         for each in appends:
             _ = ids[each.effect.bar_layout], ids[each.forecast_layout]  # which commits any that is new
-        for _attempt in range(APPEND_ATTEMPTS if todo else 0):
+        for _attempt in range(APPEND_ATTEMPTS):
             try:
                 with self.database.write() as connection:
                     done = self._append(connection, todo, ids)

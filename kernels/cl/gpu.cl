@@ -137,7 +137,7 @@ INLINE void multiply_blocks(Scratch scratch, Product product, const int rows, co
         const int m = (batched ? block / across % down : block / across) * rows, n = block % across * LANES;
         vec sums[TALL] = {0.0f};
         if (block < blocks) {
-            if (p.rows == 1)
+            if (p.rows == 1 && p.left.across == 1)  // a transposed operand is read four rows at a time
                 add_slice(sums, p, m, n, slice, slices, 1);
             else
                 add_slice(sums, p, m, n, slice, slices, rows);

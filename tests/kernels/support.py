@@ -33,7 +33,7 @@ CASES = [
     *(f"pocl-own-{shape}" for shape in ("default", "awkward")),
     "intel-gpu-long",
     *(f"intel-own-{shape}" for shape in ("default", "book", "large")),
-    "intel-gpu-awkward",
+    *(f"intel-gpu-{shape}" for shape in ("awkward", "least")),
     "intel-avx512-long",
     "intel-arm-least",
     *(f"gpu-own-{shape}" for shape in SHAPES),

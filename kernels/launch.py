@@ -88,21 +88,18 @@ class Queue:
         if array.size:
             cl.enqueue_copy(self.commands, buffer, np.ascontiguousarray(array), dst_offset=offset)
 
-    def start_write(self, buffer: Buffer, array: NDArray[Any], offset: int) -> None:
-        """As `write`, through pinned memory and without waiting, so that a GPU works on while the host copies."""
-        pinned = self._pinned(array.nbytes).view(array.dtype).reshape(array.shape)
-        self.commands.flush()
-        pinned[...] = array
-        self.copies.append(cl.enqueue_copy(self.commands, buffer, pinned, dst_offset=offset, is_blocking=False))
-
     def read(self, buffer: Buffer, shape: tuple[int, ...], dtype: DTypeLike, offset: int = 0) -> NDArray[Any]:
         """Copy from the device, `offset` bytes in, after all earlier work. Waits."""
-        size = math.prod(shape) * np.dtype(dtype).itemsize
-        pinned = not self.device.shares_memory and size >= WORTH_PINNING
-        array = self._pinned(size).view(dtype).reshape(shape) if pinned else np.empty(shape, dtype)
+        array = self.host_array(shape, dtype)
         if array.size:
             cl.enqueue_copy(self.commands, array, buffer, src_offset=offset)
         return array
+
+    def host_array(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        """An empty array for the device to copy into: pinned, where that pays."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        pinned = not self.device.shares_memory and size >= WORTH_PINNING
+        return self._pinned(size).view(dtype).reshape(shape) if pinned else np.empty(shape, dtype)
 
     def shared(self, shape: tuple[int, ...], dtype: DTypeLike) -> Shared:
         """A zeroed array that both the host and kernels use, for traffic that repeats."""
@@ -161,7 +158,7 @@ class Kernel:
             else:
                 self._kernel.set_arg(index, argument)
                 if argument is not None:
-                    if self._buffers.setdefault(index, argument) is not argument:
+                    if self._buffers.setdefault(index, argument) is not argument and self._queue.device.shares_memory:
                         self._queue.finish()
                     self._buffers[index] = argument
         return self

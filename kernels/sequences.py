@@ -1,12 +1,13 @@
 """Whole sequences in one pass: what stepping through them would give, many times faster."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 import numpy as np
 
-from barcast.kernels.launch import Queue, Shared
-from barcast.kernels.layout import Layout, Tuning, round_up
+from barcast.kernels.launch import Buffer, Queue, Shared
+from barcast.kernels.layout import Indices, Layout, Tuning, round_up
+from barcast.kernels.pipeline import Pipeline
 from barcast.kernels.shape import Floats, Shape, Weights
 from barcast.kernels.tiles import Tiles, cut, tile_constants, tile_rows
 
@@ -40,7 +41,7 @@ class Sequences:
         self._weights = queue.upload(layout.pack(weights))
         self._records = queue.buffer(4 * self._groups * constants["RECORD_SIZE"])
         self._tapes, self._tape_rows = queue.buffer(0), 0
-        self._rows, self._buffers = 0, (queue.buffer(0), queue.buffer(0))  # a GPU's inputs and outputs
+        self._pipeline: Pipeline | None = None
         source = layout.source(constants, "sequence")
         self._kernel, self._copy_caches = queue.kernel(source, "forward"), queue.kernel(source, "copy_caches")
 
@@ -73,25 +74,11 @@ class Sequences:
         if tiles.tape_rows > self._tape_rows:
             self._tapes = queue.buffer(4 * (self._shape.layers + 1) * tiles.tape_rows * layout.tape_stride)
             self._tape_rows = tiles.tape_rows
-        inputs, size = np.asarray(inputs, np.float32), (len(inputs), layout.output_size)
-        if queue.device.shares_memory:
-            outputs = queue.shared(size, np.float32)
-            given, made = queue.lend(inputs), outputs.buffer
-        else:
-            if len(inputs) > self._rows:
-                self._rows, self._buffers = (
-                    len(inputs),
-                    (queue.buffer(inputs.nbytes), queue.buffer(4 * math.prod(size))),
-                )
-            outputs, (given, made) = None, self._buffers
-        table = queue.upload(tiles.table)
-        self._kernel.bind(self._weights, self._tapes, self._records, table, given, made, self._tape_rows)
+        outputs, table, buffers = self._stage(np.asarray(inputs, np.float32), tiles)
+        self._kernel.bind(self._weights, self._tapes, self._records, queue.upload(table))
         self._copy_caches.bind(self._tapes, self._tape_rows)
-        for tile_range in tiles.rounds:
-            if not outputs:
-                start, stop = int(tiles.table[tile_range.start, 0]), tiles.table[tile_range[-1], :2].sum()
-                queue.start_write(given, inputs[start:stop], 4 * start * layout.input_size)
-            self._kernel.bind(tile_range.start, len(tile_range), first=7)
+        for (given, made), tile_range in zip(buffers, tiles.rounds, strict=True):
+            self._kernel.bind(given, made, self._tape_rows, tile_range.start, len(tile_range), first=4)
             for stage in range(self._shape.layers + 1):
                 self._kernel.bind(stage, first=9).launch(min(self._groups, len(tile_range)), layout.tuning.group_size)
                 if self._gentle:
@@ -101,6 +88,20 @@ class Sequences:
                 self._copy_caches.bind(first, first=4).launch(end - first, layout.tuning.group_size)
         if caches:
             caches.fetch()
-        found = outputs.array if outputs else queue.read(made, size, np.float32)
         queue.finish()
-        return found
+        return outputs
+
+    def _stage(self, inputs: Floats, tiles: Tiles) -> tuple[Floats, Indices, Iterable[tuple[Buffer, Buffer]]]:
+        """The array that will hold the outputs, the table of tiles, and each round's input and output buffers."""
+        layout, queue, size = self._layout, self._queue, (len(inputs), self._layout.output_size)
+        if queue.device.shares_memory:
+            made = queue.shared(size, np.float32)
+            return made.array, tiles.table, [(queue.lend(inputs), made.buffer)] * len(tiles.rounds)
+        if self._pipeline is None:
+            rows = self._round_tiles * tile_rows(layout)
+            self._pipeline = Pipeline(queue, rows, layout.input_size, layout.output_size)
+        outputs, table = queue.host_array(size, np.float32), tiles.table.copy()
+        starts = tiles.table[:: self._round_tiles, 0]
+        table[:, 0] -= starts.repeat(self._round_tiles)[: len(table)]  # a round's buffers hold its own rows alone
+        parts = [slice(*ends) for ends in pairwise([*starts, len(inputs)])]
+        return outputs, table, self._pipeline.through(inputs, outputs, parts)

@@ -9,13 +9,13 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
-from itertools import islice
 
 import filelock
 
 from barcast.model.devices import choose_device
 from barcast.model.errors import BarcastError
 from barcast.service.config import Config
+from barcast.service.ingest.folding import Folding
 from barcast.service.ingest.history import History
 from barcast.service.jobs.scheduler import Jobs
 from barcast.service.models.analysis import Analysis
@@ -27,13 +27,11 @@ from barcast.service.serving.hub import Hub
 from barcast.service.serving.loader import Loader
 from barcast.service.serving.recent_frames import RecentFrames
 from barcast.service.store.database import Database, StoreError, open_database
-from barcast.service.store.log import NEIGHBOURS, compact, stragglers
 from barcast.service.store.streams import Streams
 from barcast.service.store.writes import Writes
 from barcast.service.workers import Workers
 
 POLL = 0.5  # seconds between looks at what other nodes and workers have done, if no notification comes
-COMPACT_AFTER = 50_000  # folded changes in the log
 SWEEP_EVERY = 600  # seconds
 SWITCH_INTERVAL = 0.0002  # a live bar gives up the GIL a dozen times, and waits this long for a busy thread each time
 log = logging.getLogger(__name__)
@@ -73,12 +71,12 @@ class Node:
         self.history, self.hub = History(self.streams, self.writes, self.workers), Hub(self.streams, config.max_streams)
         self.loader = Loader(config, self.history, snapshot, self.models.serving)
         self.faults = Faults(config.device, self.workers, self.loader)
-        self.engine = Engine(self.history, self.loader, self.faults, self.hub)
+        self.folding = Folding(config, self.history)
+        self.engine = Engine(self.history, self.loader, self.faults, self.hub, self.folding.due)
         self.frames = RecentFrames(self.engine, self.loader)
         self.analysis = Analysis(config, self.history, self.models.library)
         self.jobs = Jobs(config, self.streams, self.workers, self.models, self.analysis, self.loader.drifting)
         self.store_works = True
-        self._folded_rows = self._live_rows = 0
 
     def trouble(self) -> str | None:
         """Why it is not ready, if it is not."""
@@ -96,23 +94,10 @@ class Node:
     async def _maintain(self) -> None:
         await self.workers.run(self.database.maintain)
 
-    async def _fold(self) -> None:
-        if names := list(islice(self.engine.unfolded, 4 * NEIGHBOURS)):
-            for name in names:
-                del self.engine.unfolded[name]
-            self._folded_rows += await self.workers.run(self.history.fold, names)
-        if self._folded_rows > max(COMPACT_AFTER, self._live_rows):  # so that a pass frees about half of what it reads
-            await self._compact()
-
-    async def _compact(self) -> None:
-        self._folded_rows = 0
-        self._live_rows = await self.workers.run(compact, self.database)
-
     async def _sweep(self) -> None:
         await asyncio.sleep(SWEEP_EVERY)
         await self.workers.run(self.writes.sweep)
-        await self._compact()
-        self.engine.unfolded |= dict.fromkeys(await self.workers.run(stragglers, self.database))
+        await self.folding.sweep()
 
     async def _trim(self) -> None:
         await self.workers.run(_return_free_memory)
@@ -148,7 +133,7 @@ async def running(config: Config) -> AsyncIterator[Node]:
         chores = [
             (node._start, POLL),
             (node._maintain, 0.05),
-            (node._fold, 0.05),
+            (node.folding.fold_some, 0.05),
             (node._sweep, 0),
             (node._trim, 5),
             (node.models.follow, POLL),
@@ -166,4 +151,5 @@ async def running(config: Config) -> AsyncIterator[Node]:
             await node.engine.close()
             node.faults.close()
             node.analysis.close()
+            node.folding.close()
             node.workers.close()

@@ -61,7 +61,7 @@ def posted_many(batch: Batch) -> bytes:
     if batch.ignored:
         reply["ignored"] = list(batch.ignored)
     forecasts, previews = [each.forecast for each in every], [each.preview for each in every]
-    reply["forecasts"] = forecast_json.of_streams(compress(receipts, forecasts), filter(None, forecasts))
+    reply["forecasts"] = batch.draft.final([*receipts], forecasts)
     if any(previews):
         reply["previews"] = forecast_json.of_streams(compress(receipts, previews), filter(None, previews))
     if plans := [each.plan.model_dump() for each in every if each.plan]:

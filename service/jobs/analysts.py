@@ -1,7 +1,7 @@
-"""Processes for large analyses and reads: `python -m barcast.service.jobs.analysts` is one.
+"""Processes for large analyses, reads and folds: `python -m barcast.service.jobs.analysts` is one.
 
 In a thread, such work would hold the interpreter's lock against live bars, and could not be stopped. A process runs at
-a low priority, is killed when its client hangs up, and gives all its memory back once it has been idle for a while.
+a low priority by default, is killed when its client hangs up, and gives its memory back once it has idled for a while.
 """
 
 import asyncio
@@ -29,7 +29,14 @@ class Analysts[Context]:
     While the server `is_busy`, they leave it a core.
     """
 
-    def __init__(self, open_context: Callable[[], Context], is_busy: Callable[[], bool], processes: int = 2) -> None:
+    def __init__(
+        self,
+        open_context: Callable[[], Context],
+        is_busy: Callable[[], bool],
+        processes: int = 2,
+        niceness: int = NICENESS,
+    ) -> None:
+        self._command = [sys.executable, "-P", "-m", __name__, str(niceness)]
         self._open_context, self._is_busy, self._turns = open_context, is_busy, asyncio.Semaphore(processes)
         self._idle: dict[Popen[bytes], asyncio.TimerHandle] = {}
 
@@ -67,7 +74,7 @@ class Analysts[Context]:
             if process.poll() is None:
                 return process
             _end(process)
-        return Popen([sys.executable, "-P", "-m", __name__], stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
+        return Popen(self._command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
 
     def _retire(self, process: Popen[bytes]) -> None:
         self._idle.pop(process).cancel()
@@ -115,7 +122,7 @@ def _listen(pipe: IO[bytes], requests: SimpleQueue[Any]) -> None:
 
 
 def main() -> None:
-    background.lower_priority(NICENESS)
+    background.lower_priority(int(sys.argv[1]))
     requests: SimpleQueue[Any] = SimpleQueue()
     reading, writing = background.take_pipes()
     Thread(target=_listen, args=(os.fdopen(reading, "rb"), requests), daemon=True).start()

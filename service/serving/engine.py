@@ -36,10 +36,10 @@ log = logging.getLogger(__name__)
 
 
 class Engine:
-    def __init__(self, history: History, loader: Loader, faults: Faults, hub: Hub) -> None:
+    def __init__(self, history: History, loader: Loader, faults: Faults, hub: Hub, unfolded: dict[Name, None]) -> None:
         self._streams, self._writes, self._workers = history.streams, history.writes, history.workers
         self._loader, self._faults, self._hub, self._ingester = loader, faults, hub, Ingester(history)
-        self.unfolded: dict[Name, None] = {}  # the streams whose logs are full, in the order in which they filled
+        self._unfolded = unfolded  # where it notes the streams whose logs are full
         self._waiting: list[Post] = []
         self._locks = StreamLocks(self._requeue)
         self._turns = self._commits = self._at_once = 0
@@ -186,12 +186,12 @@ class Engine:
             self._locks.waiting.update((post.name, []) for post in batch.posts)
             self._spawn(self._commit_shared(batch, appends))
         else:  # a local disk takes less time than handing over would
-            self._requeue(batch.reply(self._writes.append(appends), self.unfolded))
+            self._requeue(batch.reply(self._writes.append(appends, batch.drafting()), self._unfolded))
 
     async def _commit_shared(self, batch: Batch, appends: list[Append]) -> None:
         try:
             outcomes = await self._writes.append_shared(appends, self._committers)
-            for post in batch.reply(outcomes, self.unfolded):
+            for post in batch.reply(outcomes, self._unfolded):
                 self._locks.waiting[post.name].insert(0, post)
         except Exception as error:
             batch.fail(self._faults.explain(error))

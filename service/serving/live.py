@@ -8,11 +8,13 @@ from barcast.model.live.building import NO_TIME
 from barcast.model.live.planner import Move
 from barcast.service.serving.cache import CachedStream, StreamCache
 from barcast.service.serving.posts import Post, Receipt, finish_all
+from barcast.service.store.database import Meanwhile
 from barcast.service.store.log import NEIGHBOURS, Append, Effect, next_version
 from barcast.service.store.streams import Name
 
 FOLD_AFTER = 192  # changes in the log, and up to STAGGER more, since many streams fill up together
 STAGGER = 128
+WORTH_DRAFTING = 200  # posts, whose replies take longer to write than handing the commit to a thread does
 
 
 class Batch:
@@ -56,6 +58,18 @@ class Batch:
                     Append(stream.id, version, becomes, stream.name, bars, issued, effect, post.settings, layout)
                 )
         return appends
+
+    def drafting(self) -> Meanwhile:
+        """For a large batch: work that lets its requests `draft` their replies."""
+        if len(self.posts) < WORTH_DRAFTING or not (drafts := [post.draft for post in self.posts if post.draft]):
+            return None
+
+        def run() -> None:
+            forecasts = {each.name: each.forecasters[0].forecast for move in self._moves for each in move.streams}
+            for draft in drafts:
+                draft(forecasts)
+
+        return run
 
     def reply(self, outcomes: Sequence[int | Exception], unfolded: dict[Name, None]) -> list[Post]:
         """Finishes the posts, but for those that another node overtook: they come back, to be planned again."""

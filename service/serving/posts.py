@@ -1,6 +1,6 @@
 """Bars on their way to one stream, and what became of them."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from itertools import groupby
 from operator import attrgetter
@@ -168,6 +168,7 @@ class Post(Posted):
     feed_only: bool = False  # whether it came with the feed key
     outcome: Receipt | BarcastError | None = None
     done: Callable[[Sequence[Post]], None] | None = None  # its request's, to be called once
+    draft: Callable[[Mapping[Name, bytes]], None] | None = None  # its request's, for forecasts not yet committed
     settings: Settings | None = None  # its stream's new ones, if a live step changes them
     warmings: int = 0  # how often its stream was read for it
 

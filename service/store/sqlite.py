@@ -7,6 +7,7 @@ those interrupts live bars.
 import logging
 import os
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -35,10 +36,16 @@ class FairLock:
         self._lock.release()
 
 
+def _wait_for_other_process(tries: int) -> bool:
+    """SQLite's own pauses soon grow to many milliseconds, and miss the gaps between another writer's commits."""
+    time.sleep(0.00005 if tries < 200 else 0.001)
+    return tries < 10_000
+
+
 class Session(apsw.Connection):
     def __init__(self, path: Path, flags: int = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE) -> None:
         super().__init__(str(path), flags)
-        self.set_busy_timeout(10_000)
+        self.set_busy_handler(_wait_for_other_process)
 
     def update(self, sql: str, *rows: Sequence[Any]) -> int:
         before = self.total_changes()

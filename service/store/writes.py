@@ -15,7 +15,7 @@ from barcast.model.errors import BarcastError
 from barcast.model.forecast.record import Forecasts
 from barcast.model.layouts import Layout
 from barcast.service.store import log
-from barcast.service.store.database import Connection, Database
+from barcast.service.store.database import Connection, Database, Meanwhile
 from barcast.service.store.log import Append
 from barcast.service.store.records import NO_FORECASTS, LayoutIds, fold_forecasts
 from barcast.service.store.streams import BEGINNING, CHUNK, DEFAULTS, Entry, Name, Stored, is_sound, settings_text
@@ -49,16 +49,18 @@ class Writes:
     def __init__(self, database: Database, *, max_streams: int, retain_bars: int | None = None) -> None:
         self.database, self.max_streams, self.retain_bars = database, max_streams, retain_bars
         self._layouts = LayoutIds(database)
+        self.appended = 0  # about how many live changes this process has committed
 
-    def append(self, appends: Sequence[Append]) -> list[int | Exception]:
+    def append(self, appends: Sequence[Append], meanwhile: Meanwhile = None) -> list[int | Exception]:
         """Commits what it can. For each: the stream's id, or why it was left out."""
         outcomes: dict[Name, int | Exception] = {}  # of new streams, and of those that were left out
         todo, ids, self.database.live_at = appends, self._layouts, time.monotonic()
+        self.appended += len(appends)
         for each in appends:
             _ = ids[each.effect.bar_layout], ids[each.forecast_layout]  # which commits any that is new
         for _attempt in range(APPEND_ATTEMPTS):
             try:
-                with self.database.write() as connection:
+                with self.database.write(meanwhile) as connection:
                     done = self._append(connection, todo, ids)
                 outcomes |= done
                 break
@@ -82,6 +84,7 @@ class Writes:
             for each in appends
         ):
             todo = await log.commit_shared(self.database, appends, ids)
+            self.appended += len(appends) - len(todo)
         rest = await asyncio.wrap_future(threads.submit(self.append, todo)) if todo else []
         outcomes = {each.name: outcome for each, outcome in zip(todo, rest, strict=True)}
         return [outcomes.get(each.name, each.id) for each in appends]

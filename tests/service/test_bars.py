@@ -6,6 +6,7 @@ import io
 import json
 import re
 import time
+from contextlib import closing
 from urllib.parse import unquote
 
 import numpy as np
@@ -14,6 +15,10 @@ import pytest
 from barcast.model.bars.series import PRICES, iso
 from barcast.model.bars.simulate import simulate
 from barcast.service.api import schemas
+from barcast.service.serving.live import WORTH_DRAFTING
+from barcast.service.store.database import open_database
+from barcast.service.store.streams import Streams
+from barcast.service.store.writes import Writes
 from tests.traffic import as_csv, as_json, assert_same, offline, ok, path, post, quantiles
 
 BARS = simulate(3000, seed=7, clustering=0.4, seasonality=0.4)
@@ -380,3 +385,34 @@ def test_many_short_streams_in_one_request_are_each_taken_as_if_alone(server):
         assert_same(forecast, offline(bars, cost_bps=0)[-1])
         assert len(stored(server, symbol, limit=5000)) == len(bars)
         assert stored(server, symbol, "forecasts")[-1]["time"] == forecast["time"]
+
+
+@pytest.mark.parametrize("odd_one", ["usual", "refused", "backfilled", "unfinished", "behind", "overtaken"])
+def test_a_scanners_reply_is_of_what_was_stored(server, odd_one):
+    """So many streams' forecasts are written before their commit has ended."""
+    own = {f"SCAN {odd_one} {number}": BARS[:3].copy() for number in range(WORTH_DRAFTING + 5)}
+    for number, bars in enumerate(own.values()):
+        bars["close"] = (bars["high"] * number + bars["low"] * 100) / (number + 100)
+    odd, bars = [*own.items()][7]
+    sent, kept = {
+        "usual": (bars[2:], bars[1:]),
+        "refused": (changed(bars[2:], -1), None),
+        "backfilled": (bars, bars),
+        "unfinished": (bars[2:], bars[1:2]),
+        "behind": (bars[1:2], bars[1:2]),
+        "overtaken": (bars[2:], bars[2:]),
+    }[odd_one]
+
+    def scan(index, odd_bars, **more):
+        body = {symbol: as_json(each[index : index + 1], symbol=symbol) for symbol, each in own.items()}
+        body[odd] = as_json(odd_bars, symbol=odd, **more)
+        return ok(server.http.post("/v1/bars?timeframe=1h", json=[bar for each in body.values() for bar in each]))
+
+    scan(1, bars[1:2])
+    if odd_one == "overtaken":  # as by another node
+        with closing(open_database(server.data_dir / "barcast.sqlite", create=False)) as database:
+            Writes(database, max_streams=0).delete(Streams(database).entry((odd, 3600)))
+    forecasts = scan(2, sent, closed=odd_one != "unfinished")["forecasts"]
+    assert [each["symbol"] for each in forecasts] == [symbol for symbol in own if symbol != odd or kept is not None]
+    for each in forecasts[:20]:
+        assert_same(each, offline(kept if each["symbol"] == odd else own[each["symbol"]][1:])[-1])

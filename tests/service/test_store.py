@@ -289,3 +289,13 @@ def test_stored_settings_leave_out_defaults_that_therefore_cannot_change():
     forecast = {"horizons": (1, 4, 16), "ranges": False, "model": None, "shadow": None}
     trade = {"cost_bps": 10, "horizon": 4, "long_only": False, "risk_per_trade": 0.005, "max_leverage": 1}
     assert dict(parse_settings("{}")) == clock | forecast | trade
+
+
+def test_work_during_a_commit_does_not_decide_it(store, database):
+    streams, writes = store
+    seen = []
+    writes.append([live(streams.read(NAME).entry, 0)], lambda: seen.append("once"))
+    with pytest.raises(ZeroDivisionError):
+        writes.append([live(streams.read(NAME).entry, 1)], lambda: 1 / 0)
+    writes.append([live(streams.read(NAME).entry, 2)])
+    assert (seen, streams.read(NAME).bars.tobytes()) == (["once"], BARS[:3].tobytes())

@@ -144,7 +144,9 @@ async def take(scope: Scope, body: bytes, options: BatchOptions) -> bodies.Batch
         is_short = len(body) <= (MAX_MESSAGE if is_listed else listed.SMALL_BODY)
         split = partial(bodies.for_streams, writes=node.writes) if is_listed else bodies.split_file
         batch = await (node.workers.run if is_short else node.workers.run_heavy)(split, *given)
-    await node.engine.post(list(batch.posts.values()), feed_only="feed_only" in scope)
+    if (posts := list(batch.posts.values())) and options.format == "json":
+        posts[0].draft = partial(batch.draft.write, [*batch.posts])
+    await node.engine.post(posts, feed_only="feed_only" in scope)
     for name, post in batch.posts.items():
         if isinstance(error := post.outcome, BarcastError):
             if error.status >= 500:

@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from barcast.model.layouts import STRUCT_CODES, Layout, packed
 
-type Case = Sequence[bytes]
+type Packed = Sequence[bytes]
+"""A record for each stream, all of one size."""
 WORTH_ARRAYS = 24  # records
 _WIDE = {"f": np.float64, "i": np.int64, "u": np.int64}
 
@@ -37,17 +38,17 @@ ARRAYS = Operations(np.fmax, np.minimum, np.log, methodcaller("astype", np.int64
 
 
 def apply(
-    rule: Callable[..., Sequence[Any]], given: Any, made: Struct, forms: Sequence[Struct], cases: Sequence[Case]
+    rule: Callable[..., Sequence[Any]], given: Any, made: Struct, forms: Sequence[Struct], parts: Sequence[Packed]
 ) -> list[bytes]:
-    """Packs what `rule` gives for each case. It takes what is `given`, the `Operations`, and each record's values.
+    """Packs what `rule` gives for each stream. It takes what is `given`, the `Operations`, and each record's values.
 
-    A case has a record for each of the `forms`, which are each a `struct_of` some fields. All have the same sizes.
+    Each of the `parts` is read by its own of the `forms`, which is a `struct_of` some fields.
     """
-    if len(cases) < WORTH_ARRAYS:
-        return [made.pack(*rule(given, NUMBERS, *map(Struct.unpack_from, forms, case))) for case in cases]
-    table = np.zeros(len(cases), _flat(made.format, made.size))
+    if len(parts[0]) < WORTH_ARRAYS:
+        return [made.pack(*rule(given, NUMBERS, *map(Struct.unpack_from, forms, own))) for own in zip(*parts)]
+    table = np.zeros(len(parts[0]), _flat(made.format, made.size))
     with np.errstate(over="ignore"):  # as with plain numbers
-        columns = rule(given, ARRAYS, *map(_columns, forms, zip(*cases), strict=True))
+        columns = rule(given, ARRAYS, *map(_columns, forms, parts, strict=True))
         for name, column in zip(table.dtype.names or (), columns, strict=True):
             table[name] = column
     return packed(table)
@@ -61,7 +62,7 @@ def holds(rule: Callable[[Sequence[Any]], Any], form: Struct, records: bytes) ->
     return bool(rule([table[name] for name in table.dtype.names or ()]).all())
 
 
-def _columns(form: Struct, records: Sequence[bytes]) -> list[NDArray[Any]]:
+def _columns(form: Struct, records: Packed) -> list[NDArray[Any]]:
     table = np.frombuffer(b"".join(records), _flat(form.format, len(records[0])))
     columns = (table[name] for name in table.dtype.names or ())
     return [column.astype(_WIDE.get(column.dtype.kind, column.dtype)) for column in columns]

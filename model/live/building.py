@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from operator import add, itemgetter
+from operator import add
 from struct import Struct
 from typing import Any
 
 from barcast.model.bars.settings import Settings
-from barcast.model.elementwise import Case, Operations, apply
+from barcast.model.elementwise import Operations, Packed, apply
 from barcast.model.forecast import drift
 from barcast.model.forecast.record import DRIFT, FORECAST, IN_SAMPLE, LAYOUTS, LEVELS, STALE
 from barcast.model.forecast.signal import decision, has_expired
@@ -22,13 +22,12 @@ STATE = Struct("<qqddqqd")
 NO_STATE = STATE.pack(0, NO_TIME, 0, 0, 0, NO_TIME, 0)
 _TERMS = Struct("<dff12siiii")
 _STEP = struct_of(STEP, "count", "time", "close", "spread")
-_row = itemgetter(2)
 _HEAD = struct_of(FORECAST, *(FORECAST.names or ())[:-1])  # all that comes before the row
 
 
-def states(seen: Seen, cases: Sequence[Case]) -> list[bytes]:
-    """The state at each step's bar. A case is the state at the bar before, and the step."""
-    return apply(_state, seen, STATE, (STATE, _STEP), cases)
+def states(seen: Seen, before: Packed, steps: Packed) -> list[bytes]:
+    """The state at each step's bar, from that at the bar before."""
+    return apply(_state, seen, STATE, (STATE, _STEP), (before, steps))
 
 
 def _state(seen: Seen, ops: Operations, before: Sequence[Any], step: Sequence[Any]) -> tuple[Any, ...]:
@@ -70,10 +69,10 @@ def as_last_issued(record: bytes, layout: Layout) -> bytes:
     return reader.pack(*values).ljust(layout.itemsize, b"\0")
 
 
-def forecasts(cases: Sequence[Case], row_reader: Struct, now: float, issues: bool, closed: bool) -> list[bytes]:
-    """A case is a state, terms, a row, and the stream's last issued forecast. All have the same sizes."""
-    forms = STATE, _TERMS, row_reader, _issued_reader(len(cases[0][-1]))
-    return [*map(add, apply(_head, (now, issues, closed), _HEAD, forms, cases), map(_row, cases))]
+def forecasts(parts: Sequence[Packed], row_reader: Struct, now: float, issues: bool, closed: bool) -> list[bytes]:
+    """The `parts` are states, terms, rows, and the streams' last issued forecasts."""
+    forms = STATE, _TERMS, row_reader, _issued_reader(len(parts[3][0]))
+    return [*map(add, apply(_head, (now, issues, closed), _HEAD, forms, parts), parts[2])]
 
 
 def _head(given: tuple[float, bool, bool], ops: Operations, *case: Sequence[Any]) -> tuple[Any, ...]:

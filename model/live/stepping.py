@@ -4,7 +4,6 @@ import logging
 import struct
 from collections import defaultdict
 from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -18,11 +17,9 @@ from barcast.model.live.planner import Move
 from barcast.model.live.stream import Forecaster, Stream, take
 from barcast.model.snapshots.seen import Seen
 
-type Launch = list[tuple[Stream, Forecaster]]
+type Launch = dict[Forecaster, Stream]
 log = logging.getLogger(__name__)
 _pack_step = struct.Struct(f"<4i{BAR.itemsize}s").pack
-_stepped = attrgetter("state_before", "step")
-_newest, _before = (attrgetter(f"state{end}", "terms", f"row{end}", "issued") for end in ("", "_before"))
 
 
 def advance(moves: Sequence[Move[Any]], now: float) -> None:
@@ -38,17 +35,17 @@ def step(moves: Sequence[Move[Any]]) -> None:
     """Runs every stream's first new bar in one launch, then every second one, and so on."""
     turn = 0
     while moves := [move for move in moves if turn < move.added + move.revised]:
-        lanes: defaultdict[tuple[Slots, Outputs], Launch] = defaultdict(list)
+        lanes: defaultdict[tuple[Slots, Outputs], Launch] = defaultdict(dict)
         for move in moves:
             _take_turn(move, turn, lanes)
         for lane, taking in lanes.items():
             try:
                 _step(*lane, taking)
             except Exception:
-                if any(each is stream.forecasters[0] for stream, each in taking):
+                if any(each is stream.forecasters[0] for each, stream in taking.items()):
                     raise
                 log.exception("A shadow failed. It is left out until its stream is next warmed.")
-                for stream, each in taking:
+                for each, stream in taking.items():
                     stream.forecasters.remove(each)
         turn += 1
 
@@ -64,18 +61,19 @@ def _take_turn(move: Move[Any], turn: int, lanes: defaultdict[tuple[Slots, Outpu
             if adds:
                 each.state_before, each.row_before = each.state, each.row
             each.step = _pack_step(each.slot, stream.count, stream.timeframe, each.model, bar)
-            lanes[each.lane].append((stream, each))
+            lanes[each.lane][each] = stream
 
 
 def _step(slots: Slots, outputs: Outputs, taking: Launch) -> None:
     rows = _launch(slots, outputs, taking)
     size, start = len(rows) // len(taking), 0
     alike: defaultdict[Seen, list[Forecaster]] = defaultdict(list)
-    for _, each in taking:
+    for each in taking:
         each.row = rows[start : (start := start + size)]
         alike[each.seen].append(each)
     for seen, group in alike.items():
-        for each, state in zip(group, building.states(seen, [*map(_stepped, group)])):
+        states = building.states(seen, [each.state_before for each in group], [each.step for each in group])
+        for each, state in zip(group, states):
             each.state = state
 
 
@@ -85,20 +83,21 @@ def other_rows(streams: Sequence[Stream], outputs: Outputs) -> list[Rows]:
     for stream in streams:
         each = stream.forecasters[0]
         each.step = _pack_step(each.slot, stream.count, stream.timeframe, each.model, stream.bar())
-        launches.setdefault(each.slots, []).append((stream, each))
+        launches.setdefault(each.slots, {})[each] = stream
     found: dict[Stream, Rows] = {}
     for slots, taking in launches.items():
         rows = np.frombuffer(_launch(slots, outputs, taking), outputs.row)
-        found.update(zip((stream for stream, _ in taking), rows[:, None]))
+        found.update(zip(taking.values(), rows[:, None]))
     return [found[stream] for stream in streams]
 
 
 def _launch(slots: Slots, outputs: Outputs, taking: Launch) -> bytes:
     """The rows of their steps, back to back."""
     values = None
-    if taking[0][1].snapshot.inputs:  # models that share slots read as many
-        values = np.array([packed_values(stream.bar(), stream.layout, each.snapshot.inputs) for stream, each in taking])
-    return slots.step_packed(b"".join([each.step for _, each in taking]), outputs, values)
+    if next(iter(taking)).snapshot.inputs:  # models that share slots read as many
+        pairs = taking.items()
+        values = np.array([packed_values(stream.bar(), stream.layout, each.snapshot.inputs) for each, stream in pairs])
+    return slots.step_packed(b"".join([each.step for each in taking]), outputs, values)
 
 
 def forecast(streams: Sequence[Stream], now: float, *, issues: bool = False) -> None:
@@ -109,11 +108,20 @@ def forecast(streams: Sequence[Stream], now: float, *, issues: bool = False) -> 
             alike[each.reader, stream.unfinished].append(each)
     for (reader, unfinished), group in alike.items():
         if closed := [each for each in group if (each.row_before if unfinished else each.row)]:
-            cases = [*map(_before if unfinished else _newest, closed)]
-            for each, made in zip(closed, building.forecasts(cases, reader, now, issues, True)):
+            for each, made in zip(closed, building.forecasts(_parts(closed, unfinished), reader, now, issues, True)):
                 each.forecast, each.preview = made, b""
                 if issues:
                     each.issued = made
         if unfinished:
-            for each, made in zip(group, building.forecasts([*map(_newest, group)], reader, now, False, False)):
+            for each, made in zip(group, building.forecasts(_parts(group, False), reader, now, False, False)):
                 each.preview = made
+
+
+def _parts(group: list[Forecaster], before: bool) -> tuple[list[bytes], ...]:
+    """What their forecasts are built from, at the newest bar or the one `before` it."""
+    return (
+        [each.state_before if before else each.state for each in group],
+        [each.terms for each in group],
+        [each.row_before if before else each.row for each in group],
+        [each.issued for each in group],
+    )

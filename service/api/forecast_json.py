@@ -99,10 +99,11 @@ def _text(names: Iterable[Name], records: Sequence[bytes], issued_at: Sequence[A
     read, read_horizons, has_ranges = _readers(size := len(records[0]))
     places, keys, horizons = _form(size, (*map(read_horizons, records),))
     made: list[Forecast] = []
-    touches = None
+    touches = before = None
     for (symbol, timeframe), fields, outputs in zip(names, map(read, records), horizons):
         time, close, cost, snapshot, position, warmup_left, horizon, flags, side, lifetime = fields
-        timeframe_text, when, expiry, model, flagged = _shared(timeframe, time, lifetime, snapshot, flags)
+        if (alike := (timeframe, time, lifetime, snapshot, flags)) != before:
+            timeframe_text, when, expiry, model, flagged = _shared(*(before := alike))
         trade, ready = Signal(ACTIONS[side], horizon, _NUMBER, cost, None, None, 0.0, expiry), not warmup_left
         if side:
             record = records[len(made)]

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from itertools import compress
-from operator import attrgetter
 from typing import Any
 
 from fastapi import Response
@@ -21,7 +20,6 @@ from barcast.service.store.records import NO_FORECASTS
 from barcast.service.store.streams import Name, label
 
 ARROW = "application/vnd.apache.arrow.stream"
-_COUNTS = [*map(attrgetter, ("added", "revised", "unchanged", "skipped"))]
 
 
 def posted(post: Post, receipt: Receipt) -> Response:
@@ -54,7 +52,8 @@ def posted_many(batch: Batch) -> bytes:
     every = [*receipts.values()]
     skipping = [(name, each) for name, each in receipts.items() if each.skipped]
     problems = [f"{label(name)}: {problem}" for name, each in skipping for problem in each.problems or ()]
-    added, revised, unchanged, skipped = (sum(map(count, every)) for count in _COUNTS)
+    added, revised = sum([each.added for each in every]), sum([each.revised for each in every])
+    unchanged, skipped = sum([each.unchanged for each in every]), sum([each.skipped for _, each in skipping])
     reply = _counts(added, revised, unchanged, skipped, problems[:NAMED_PROBLEMS])
     if late := [each.late for each in every if each.late is not None]:
         reply["late"] = sum(late)

@@ -1,6 +1,7 @@
 """One batch of live bars: step, commit, reply."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 from barcast.model.errors import BarcastError
 from barcast.model.live import planner, stepping
@@ -24,6 +25,7 @@ class Batch:
         self.cache, self.posts = cache, posts
         self._moves: list[Move[CachedStream]] = []
         self._appends: list[Append] = []
+        self._receipts: list[Receipt] = []  # each counts once its append is committed
 
     def plan(self, streams: list[CachedStream], now: float) -> list[Post]:
         """Keeps the posts that are live steps, in the order of their moves, and gives the others."""
@@ -46,17 +48,20 @@ class Batch:
     def step(self, now: float) -> list[Append]:
         """Runs the model, and gives what is to be stored."""
         stepping.advance(self._moves, now)
-        posts, appends, microseconds = iter(self.posts), self._appends, int(now * 1e6)
+        posts, appends, receipts, microseconds = iter(self.posts), self._appends, self._receipts, int(now * 1e6)
         for move in self._moves:
             newest = None if move.newest == NO_TIME else move.newest
             effect = Effect(move.added, newest, move.unfinished, move.streams[0].layout)
+            added, revised, issues = move.added, move.revised, move.issues
             for stream, bars, post in zip(move.streams, move.bars, posts):
-                stream.committing = True
-                version, issued = stream.version, stream.issued() if move.issues else b""
-                becomes, layout = next_version(version, microseconds), stream.forecasters[0].layout
+                stream.committing, served = True, stream.forecasters[0]
+                version, issued = stream.version, stream.issued() if issues else b""
+                becomes, layout = next_version(version, microseconds), served.layout
                 appends.append(
                     Append(stream.id, version, becomes, stream.name, bars, issued, effect, post.settings, layout)
                 )
+                unchanged = len(post.closed) - added - revised
+                receipts.append(Receipt(added, revised, unchanged, served.forecast, served.preview, issues))
         return appends
 
     def drafting(self) -> Meanwhile:
@@ -65,7 +70,7 @@ class Batch:
             return None
 
         def run() -> None:
-            forecasts = {each.name: each.forecasters[0].forecast for move in self._moves for each in move.streams}
+            forecasts = {post.name: receipt.forecast for post, receipt in zip(self.posts, self._receipts)}
             for draft in drafts:
                 draft(forecasts)
 
@@ -79,25 +84,23 @@ class Batch:
             finish_all([post for post in self.posts if post.outcome])
 
     def _settle(self, outcomes: Sequence[int | Exception], unfolded: dict[Name, None]) -> list[Post]:
-        overtaken, results = [], zip(self.posts, self._appends, outcomes)
-        for move in self._moves:
-            added, revised = move.added, move.revised
-            for stream, (post, append, outcome) in zip(move.streams, results):
-                changes, stream.committing = append.bars or append.settings, False
-                if not isinstance(outcome, int):
-                    self.cache.drop(post.name)
-                elif changes:
+        overtaken, streams = [], chain.from_iterable(move.streams for move in self._moves)
+        for stream, post, append, receipt, outcome in zip(streams, self.posts, self._appends, self._receipts, outcomes):
+            changes, stream.committing = append.bars or append.settings, False
+            if isinstance(outcome, int):
+                post.outcome = receipt
+                if changes:
                     stream.id, stream.version, stream.logged = outcome, append.becomes, stream.logged + 1
                     if stream.logged >= FOLD_AFTER and _is_due(stream):
                         stream.logged, unfolded[post.name] = 0, None
-                # A stream that was read after the post came had the right answer then, if the post changes nothing.
-                if isinstance(outcome, int) or (post.warmings and not changes):
-                    served, unchanged = stream.forecasters[0], len(post.closed) - added - revised
-                    post.outcome = Receipt(added, revised, unchanged, served.forecast, served.preview, move.issues)
-                elif isinstance(outcome, BarcastError):
-                    post.outcome = outcome
-                else:
-                    overtaken.append(post)
+                continue
+            self.cache.drop(post.name)
+            if post.warmings and not changes:  # it was read after the post came, and had the right answer then
+                post.outcome = receipt
+            elif isinstance(outcome, BarcastError):
+                post.outcome = outcome
+            else:
+                overtaken.append(post)
         return overtaken
 
     def fail(self, refusal: BarcastError) -> None:

@@ -36,13 +36,16 @@ def test_a_sequence_may_outlast_many_rounds(case):
     assert_close(outputs[case.shape.reach + 36 :], sequences.run(inputs[37:])[case.shape.reach - 1 :])
 
 
+@pytest.mark.parametrize("form", ["own", "gpu"])
 @settings(max_examples=25)
 @given(lengths=st.lists(st.integers(0, 200), max_size=6), round_tiles=st.integers(1, 4), extra=st.integers(0, 10**9))
-def test_any_lengths_and_any_round(usual, lengths, round_tiles, extra):
-    sequences = Sequences(usual.queue(), usual.shape, usual.weights)
+def test_any_lengths_and_any_round(usual, form, lengths, round_tiles, extra):
+    case = usual if form == "own" else Case(device_of("intel", form), usual.shape)
+    sequences = Sequences(case.queue(), case.shape, case.weights)
     sequences._round_tiles = round_tiles
     for some in (lengths, lengths[::-1]):
-        check_against_the_reference(usual, sequences, some, [length + extra for length in some])
+        check_against_the_reference(case, sequences, some, [length + extra for length in some])
+    case.queues[-1].check()
 
 
 def test_stepping_goes_on_from_the_final_cache(usual):

@@ -14,9 +14,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    """One server for every test that only adds streams of its own, and leaves the bundled model active."""
+    """For the tests that only add streams of their own, and leave the bundled model active.
+
+    Each file has its own, so that no result depends on which files a worker ran before it.
+    """
     with Server(tmp_path_factory.mktemp("server")) as running:
         yield running
 

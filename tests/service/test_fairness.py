@@ -139,6 +139,13 @@ def test_a_request_that_stops_arriving_is_ended(connect):
         assert (head[:12], json.loads(body)["error"]["code"]) == (b"HTTP/1.1 408", "request_timeout")
 
 
+def test_headers_that_never_end_are_cut_off(connect, monkeypatch):
+    monkeypatch.setattr(connections, "LOOK_EVERY", 60)
+    client = connect()
+    with pytest.raises(ConnectionError):
+        client.sendall(b"POST / HTTP/1.1\r\nX-Padding: " + b"x" * (30 << 20))
+
+
 def test_a_slow_upload_a_slow_answer_and_an_idle_connection_are_left_alone(connect):
     client, piece = connect(), bytes(2 * connections.LEAST_PROGRESS)
     for _ in range(2):

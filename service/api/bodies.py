@@ -9,7 +9,6 @@ from barcast.model.bars.series import timeframe_name
 from barcast.model.errors import BarcastError
 from barcast.model.readers.loading import timeframe_of
 from barcast.service.api import listed
-from barcast.service.api.draft import Draft
 from barcast.service.api.listed import SMALL_BODY
 from barcast.service.config import MAX_NAMELESS, MAX_SURPLUS, MIB
 from barcast.service.serving.posts import Options, Post
@@ -25,7 +24,7 @@ class Batch:
     places: dict[Name, list[int]] = field(default_factory=dict)
     errors: dict[int, BarcastError] = field(default_factory=dict)  # by the index of a bar
     ignored: dict[str, None] = field(default_factory=dict)  # the fields or the columns that were not read
-    draft: Draft = field(default_factory=Draft)
+    reply: bytes | None = None  # in JSON, if it was drafted during the commit
 
 
 def is_listed(body: bytes, options: Options) -> bool:

@@ -1,6 +1,7 @@
 """The replies to posted bars, in the shapes that schemas.py documents."""
 
 from collections import Counter
+from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
@@ -47,8 +48,9 @@ def posted(post: Post, receipt: Receipt) -> Response:
     return json_reply(forecast_json.encode(reply))
 
 
-def posted_many(batch: Batch) -> bytes:
-    receipts = _receipts(batch)
+def posted_many(batch: Batch, *expected: Receipt) -> bytes:
+    """From the posts' outcomes or, for a draft, from those `expected`."""
+    receipts = _receipts(batch, expected)
     every = [*receipts.values()]
     skipping = [(name, each) for name, each in receipts.items() if each.skipped]
     problems = [f"{label(name)}: {problem}" for name, each in skipping for problem in each.problems or ()]
@@ -60,7 +62,7 @@ def posted_many(batch: Batch) -> bytes:
     if batch.ignored:
         reply["ignored"] = list(batch.ignored)
     forecasts, previews = [each.forecast for each in every], [each.preview for each in every]
-    reply["forecasts"] = batch.draft.final([*receipts], forecasts)
+    reply["forecasts"] = forecast_json.of_streams(compress(receipts, forecasts), filter(None, forecasts))
     if any(previews):
         reply["previews"] = forecast_json.of_streams(compress(receipts, previews), filter(None, previews))
     if plans := [each.plan.model_dump() for each in every if each.plan]:
@@ -79,11 +81,12 @@ def posted_many_csv(batch: Batch) -> Response:
     return csv_reply(render.named_csv((name, each.forecast) for name, each in _receipts(batch).items()))
 
 
-def _receipts(batch: Batch) -> dict[Name, Receipt]:
+def _receipts(batch: Batch, expected: Sequence[Receipt] = ()) -> dict[Name, Receipt]:
     """Of each stream that was stored, followed by those derived from it, whose counts are 0."""
     receipts = {}
-    for name, post in batch.posts.items():
-        if isinstance(receipt := post.outcome, Receipt):
+    outcomes: Sequence[object] = expected or [post.outcome for post in batch.posts.values()]
+    for name, receipt in zip(batch.posts, outcomes, strict=True):
+        if isinstance(receipt, Receipt):
             receipts[name] = receipt
             if receipt.derived:
                 receipts |= receipt.derived

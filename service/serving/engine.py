@@ -8,6 +8,7 @@ import logging
 import time
 from collections.abc import Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
@@ -18,6 +19,7 @@ from barcast.service import metrics
 from barcast.service.ingest.history import ATTEMPTS, History, contended
 from barcast.service.ingest.ingester import Ingester
 from barcast.service.serving.cache import CachedStream, StreamCache, Warmed
+from barcast.service.serving.drafts import Drafter
 from barcast.service.serving.faults import DEVICE_DOWN, Faults
 from barcast.service.serving.hub import Hub
 from barcast.service.serving.live import Batch
@@ -43,7 +45,7 @@ class Engine:
         self._waiting: list[Post] = []
         self._locks = StreamLocks(self._requeue)
         self._turns = self._commits = self._at_once = 0
-        self._committers = ThreadPoolExecutor(COMMITS_AT_ONCE, "commit")
+        self._committers, self._drafter = ThreadPoolExecutor(COMMITS_AT_ONCE, "commit"), Drafter()
         self._gathering: asyncio.TimerHandle | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._loop = asyncio.get_running_loop()
@@ -100,6 +102,7 @@ class Engine:
         while self._faults.device_works and (self._tasks or self._waiting):
             await asyncio.gather(asyncio.sleep(0), *self._tasks, return_exceptions=True)
         self._committers.shutdown()
+        self._drafter.close()
 
     async def _within_limit(self, posts: Sequence[Post]) -> Sequence[Post]:
         """Refuses at once the new streams that a full server has no room for."""
@@ -186,7 +189,8 @@ class Engine:
             self._locks.waiting.update((post.name, []) for post in batch.posts)
             self._spawn(self._commit_shared(batch, appends))
         else:  # a local disk takes less time than handing over would
-            self._requeue(batch.reply(self._writes.append(appends, batch.drafting()), self._unfolded))
+            stored = self._drafter.during(partial(self._writes.append, appends), batch.drafts())
+            self._requeue(batch.reply(stored, self._unfolded))
 
     async def _commit_shared(self, batch: Batch, appends: list[Append]) -> None:
         try:

@@ -1,6 +1,6 @@
 """One batch of live bars: step, commit, reply."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 
 from barcast.model.errors import BarcastError
@@ -9,13 +9,11 @@ from barcast.model.live.building import NO_TIME
 from barcast.model.live.planner import Move
 from barcast.service.serving.cache import CachedStream, StreamCache
 from barcast.service.serving.posts import Post, Receipt, finish_all
-from barcast.service.store.database import Meanwhile
 from barcast.service.store.log import NEIGHBOURS, Append, Effect, next_version
 from barcast.service.store.streams import Name
 
 FOLD_AFTER = 192  # changes in the log, and up to STAGGER more, since many streams fill up together
 STAGGER = 128
-WORTH_DRAFTING = 200  # posts, whose replies take longer to write than handing the commit to a thread does
 
 
 class Batch:
@@ -25,7 +23,6 @@ class Batch:
         self.cache, self.posts = cache, posts
         self._moves: list[Move[CachedStream]] = []
         self._appends: list[Append] = []
-        self._receipts: list[Receipt] = []  # each counts once its append is committed
 
     def plan(self, streams: list[CachedStream], now: float) -> list[Post]:
         """Keeps the posts that are live steps, in the order of their moves, and gives the others."""
@@ -48,7 +45,7 @@ class Batch:
     def step(self, now: float) -> list[Append]:
         """Runs the model, and gives what is to be stored."""
         stepping.advance(self._moves, now)
-        posts, appends, receipts, microseconds = iter(self.posts), self._appends, self._receipts, int(now * 1e6)
+        posts, appends, microseconds = iter(self.posts), self._appends, int(now * 1e6)
         for move in self._moves:
             newest = None if move.newest == NO_TIME else move.newest
             effect = Effect(move.added, newest, move.unfinished, move.streams[0].layout)
@@ -61,20 +58,11 @@ class Batch:
                     Append(stream.id, version, becomes, stream.name, bars, issued, effect, post.settings, layout)
                 )
                 unchanged = len(post.closed) - added - revised
-                receipts.append(Receipt(added, revised, unchanged, served.forecast, served.preview, issues))
+                post.expected = Receipt(added, revised, unchanged, served.forecast, served.preview, issues)
         return appends
 
-    def drafting(self) -> Meanwhile:
-        """For a large batch: work that lets its requests `draft` their replies."""
-        if len(self.posts) < WORTH_DRAFTING or not (drafts := [post.draft for post in self.posts if post.draft]):
-            return None
-
-        def run() -> None:
-            forecasts = {post.name: receipt.forecast for post, receipt in zip(self.posts, self._receipts)}
-            for draft in drafts:
-                draft(forecasts)
-
-        return run
+    def drafts(self) -> list[Callable[[], None]]:
+        return [post.write_draft for post in self.posts if post.write_draft]
 
     def reply(self, outcomes: Sequence[int | Exception], unfolded: dict[Name, None]) -> list[Post]:
         """Finishes the posts, but for those that another node overtook: they come back, to be planned again."""
@@ -85,10 +73,10 @@ class Batch:
 
     def _settle(self, outcomes: Sequence[int | Exception], unfolded: dict[Name, None]) -> list[Post]:
         overtaken, streams = [], chain.from_iterable(move.streams for move in self._moves)
-        for stream, post, append, receipt, outcome in zip(streams, self.posts, self._appends, self._receipts, outcomes):
+        for stream, post, append, outcome in zip(streams, self.posts, self._appends, outcomes):
             changes, stream.committing = append.bars or append.settings, False
             if isinstance(outcome, int):
-                post.outcome = receipt
+                post.outcome = post.expected
                 if changes:
                     stream.id, stream.version, stream.logged = outcome, append.becomes, stream.logged + 1
                     if stream.logged >= FOLD_AFTER and _is_due(stream):
@@ -96,7 +84,7 @@ class Batch:
                 continue
             self.cache.drop(post.name)
             if post.warmings and not changes:  # it was read after the post came, and had the right answer then
-                post.outcome = receipt
+                post.outcome = post.expected
             elif isinstance(outcome, BarcastError):
                 post.outcome = outcome
             else:

@@ -1,6 +1,6 @@
 """Bars on their way to one stream, and what became of them."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from itertools import groupby
 from operator import attrgetter
@@ -168,7 +168,8 @@ class Post(Posted):
     feed_only: bool = False  # whether it came with the feed key
     outcome: Receipt | BarcastError | None = None
     done: Callable[[Sequence[Post]], None] | None = None  # its request's, to be called once
-    draft: Callable[[Mapping[Name, bytes]], None] | None = None  # its request's, for forecasts not yet committed
+    expected: Receipt | None = None  # a live step's outcome, if its commit succeeds
+    write_draft: Callable[[], None] | None = None  # on the first post of a request that has a `Draft`
     settings: Settings | None = None  # its stream's new ones, if a live step changes them
     warmings: int = 0  # how often its stream was read for it
 

@@ -5,16 +5,13 @@ import math
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
 from barcast.model.errors import BarcastError
 
-type Meanwhile = Callable[[], None] | None
-"""Work for the caller's thread while a commit waits for the disk. The commit may yet fail."""
 log = logging.getLogger(__name__)
 
 
@@ -57,7 +54,6 @@ class Database(ABC):
     def __init__(self) -> None:
         self._local = threading.local()
         self._connections: set[Connection] = set()
-        self._committer = ThreadPoolExecutor(1, "commit")
         self.live_at = -math.inf  # when this process last wrote live bars, by the monotonic clock
 
     def bars_are_flowing(self) -> bool:
@@ -68,9 +64,9 @@ class Database(ABC):
         """A transaction that sees one moment."""
         return self._transaction(self._begin_read, nullcontext())
 
-    def write(self, meanwhile: Meanwhile = None) -> AbstractContextManager[Connection]:
+    def write(self) -> AbstractContextManager[Connection]:
         """A transaction that is on disk when the block ends. Keep it to about 2 ms: live bars wait behind it."""
-        return self._transaction(self._begin_write, self._turn(), "", meanwhile)
+        return self._transaction(self._begin_write, self._turn())
 
     def write_unsynced(self) -> AbstractContextManager[Connection]:
         """As `write`, for staging and tidying. Where writers take turns, it does not keep them waiting for the disk.
@@ -116,9 +112,7 @@ class Database(ABC):
             raise self._failed(error) from error
 
     @contextmanager
-    def _transaction(
-        self, begin: str, turn: AbstractContextManager[object], after: str = "", meanwhile: Meanwhile = None
-    ) -> Iterator[Connection]:
+    def _transaction(self, begin: str, turn: AbstractContextManager[object], after: str = "") -> Iterator[Connection]:
         if self.trouble:
             raise BarcastError("storage_failed", self.trouble, 503)
         with turn:
@@ -131,14 +125,7 @@ class Database(ABC):
                 except BaseException:
                     connection.execute("ROLLBACK" + after)
                     raise
-                if meanwhile:
-                    committing = self._committer.submit(connection.execute, "COMMIT" + after)
-                    try:
-                        meanwhile()
-                    finally:
-                        committing.result()
-                else:
-                    connection.execute("COMMIT" + after)
+                connection.execute("COMMIT" + after)
             except self._failure as error:
                 raise self._failed(error) from error
 

@@ -15,7 +15,7 @@ from barcast.model.errors import BarcastError
 from barcast.model.forecast.record import Forecasts
 from barcast.model.layouts import Layout
 from barcast.service.store import log
-from barcast.service.store.database import Connection, Database, Meanwhile
+from barcast.service.store.database import Connection, Database
 from barcast.service.store.log import Append
 from barcast.service.store.records import NO_FORECASTS, LayoutIds, fold_forecasts
 from barcast.service.store.streams import BEGINNING, CHUNK, DEFAULTS, Entry, Name, Stored, is_sound, settings_text
@@ -51,7 +51,9 @@ class Writes:
         self._layouts = LayoutIds(database)
         self.appended = 0  # about how many live changes this process has committed
 
-    def append(self, appends: Sequence[Append], meanwhile: Meanwhile = None) -> list[int | Exception]:
+    def append(
+        self, appends: Sequence[Append], before_commit: Callable[[], None] | None = None
+    ) -> list[int | Exception]:
         """Commits what it can. For each: the stream's id, or why it was left out."""
         outcomes: dict[Name, int | Exception] = {}  # of new streams, and of those that were left out
         todo, ids, self.database.live_at = appends, self._layouts, time.monotonic()
@@ -60,8 +62,10 @@ class Writes:
             _ = ids[each.effect.bar_layout], ids[each.forecast_layout]  # which commits any that is new
         for _attempt in range(APPEND_ATTEMPTS):
             try:
-                with self.database.write(meanwhile) as connection:
+                with self.database.write() as connection:
                     done = self._append(connection, todo, ids)
+                    if before_commit:
+                        before_commit()
                 outcomes |= done
                 break
             except Conflict:

@@ -15,7 +15,6 @@ import pytest
 from barcast.model.bars.series import PRICES, iso
 from barcast.model.bars.simulate import simulate
 from barcast.service.api import schemas
-from barcast.service.serving.live import WORTH_DRAFTING
 from barcast.service.store.database import open_database
 from barcast.service.store.streams import Streams
 from barcast.service.store.writes import Writes
@@ -389,8 +388,8 @@ def test_many_short_streams_in_one_request_are_each_taken_as_if_alone(server):
 
 @pytest.mark.parametrize("odd_one", ["usual", "refused", "backfilled", "unfinished", "behind", "overtaken"])
 def test_a_scanners_reply_is_of_what_was_stored(server, odd_one):
-    """So many streams' forecasts are written before their commit has ended."""
-    own = {f"SCAN {odd_one} {number}": BARS[:3].copy() for number in range(WORTH_DRAFTING + 5)}
+    """It is drafted before its commit has ended."""
+    own = {f"SCAN {odd_one} {number}": BARS[:3].copy() for number in range(205)}
     for number, bars in enumerate(own.values()):
         bars["close"] = (bars["high"] * number + bars["low"] * 100) / (number + 100)
     odd, bars = [*own.items()][7]

@@ -291,11 +291,11 @@ def test_stored_settings_leave_out_defaults_that_therefore_cannot_change():
     assert dict(parse_settings("{}")) == clock | forecast | trade
 
 
-def test_work_during_a_commit_does_not_decide_it(store, database):
+def test_the_start_of_a_commit_is_announced_once_though_a_stream_was_overtaken(store):
     streams, writes = store
-    seen = []
-    writes.append([live(streams.read(NAME).entry, 0)], lambda: seen.append("once"))
-    with pytest.raises(ZeroDivisionError):
-        writes.append([live(streams.read(NAME).entry, 1)], lambda: 1 / 0)
-    writes.append([live(streams.read(NAME).entry, 2)])
-    assert (seen, streams.read(NAME).bars.tobytes()) == (["once"], BARS[:3].tobytes())
+    writes.append([live(streams.read(NAME).entry, 0)])
+    entry, seen = streams.read(NAME).entry, []
+    for stored in (True, False):
+        (outcome,) = writes.append([live(entry, 1)], lambda: seen.append("begins"))
+        assert (outcome == entry.id) == stored
+    assert (seen, streams.read(NAME).bars.tobytes()) == (["begins"] * 2, BARS[:2].tobytes())

@@ -15,6 +15,7 @@ from barcast.service.api.access import Access, forbidden
 from barcast.service.api.common import STREAM, Symbol, Timeframe, json_reply, pieces_of
 from barcast.service.config import MAX_BODY, MAX_MESSAGE
 from barcast.service.node import Node
+from barcast.service.serving.drafts import Draft
 from barcast.service.serving.engine import LARGEST_BATCH
 from barcast.service.serving.posts import MODEL_SETTINGS, Options, Post, Receipt
 from barcast.service.store.streams import label, stream_name
@@ -94,8 +95,12 @@ async def post_bars(
     else:
         post = await node.workers.run_heavy(bodies.for_stream, body, name, options, each=options.each)
     feed_only = "feed_only" in request.scope
-    await (node.frames.post(post, feed_only=feed_only) if post.each else node.engine.post((post,), feed_only=feed_only))
-    return await _reply(node, post)
+    if post.each:
+        await node.frames.post(post, feed_only=feed_only)
+        return await _reply(node, post)
+    draft = Draft((post,), partial(replies.posted, post))
+    await node.engine.post((post,), feed_only=feed_only)
+    return draft.take() or await _reply(node, post)
 
 
 @router.post(
@@ -144,9 +149,10 @@ async def take(scope: Scope, body: bytes, options: BatchOptions) -> bodies.Batch
         is_short = len(body) <= (MAX_MESSAGE if is_listed else listed.SMALL_BODY)
         split = partial(bodies.for_streams, writes=node.writes) if is_listed else bodies.split_file
         batch = await (node.workers.run if is_short else node.workers.run_heavy)(split, *given)
-    if (posts := list(batch.posts.values())) and options.format == "json":
-        posts[0].draft = partial(batch.draft.write, [*batch.posts])
+    posts = list(batch.posts.values())
+    draft = Draft(posts, partial(replies.posted_many, batch)) if posts and options.format == "json" else None
     await node.engine.post(posts, feed_only="feed_only" in scope)
+    batch.reply = draft.take() if draft else None
     for name, post in batch.posts.items():
         if isinstance(error := post.outcome, BarcastError):
             if error.status >= 500:
@@ -157,6 +163,8 @@ async def take(scope: Scope, body: bytes, options: BatchOptions) -> bodies.Batch
 
 
 async def reply_to(node: Node, batch: bodies.Batch) -> bytes:
+    if batch.reply:
+        return batch.reply
     is_long = len(batch.posts) + len(batch.errors) > LARGEST_BATCH
     return await node.workers.run(replies.posted_many, batch) if is_long else replies.posted_many(batch)
 

@@ -1,16 +1,24 @@
 """Replies that are written during their commit."""
 
+import asyncio
 import gc
 import threading
 import time
 import weakref
 from contextlib import closing
 
+import orjson
 import pytest
 
+from barcast.model.bars.simulate import simulate
 from barcast.model.errors import BarcastError
+from barcast.service import node
+from barcast.service.api.routes import bars
+from barcast.service.config import Config
 from barcast.service.serving.drafts import Draft, Drafter
+from barcast.service.serving.engine import LARGEST_BATCH
 from barcast.service.serving.posts import Options, Post, Receipt
+from tests.traffic import as_json
 
 
 def stepped(count):
@@ -90,3 +98,24 @@ def test_a_draft_that_fails_does_not_stop_later_ones(drafter):
     failed, written = threading.Event(), threading.Event()
     assert drafter.during(commit_until(failed), [fail])
     assert drafter.during(commit_until(written), [written.set])
+
+
+@pytest.mark.parametrize(("refused", "is_drafted"), [(1, True), (LARGEST_BATCH, False)])
+def test_live_bars_do_not_wait_for_the_draft_of_a_long_reply(tmp_path, monkeypatch, refused, is_drafted):
+    def written_at_once(self, commit, writers):
+        for write in writers:
+            write()
+        return commit(None)
+
+    async def replies():
+        async with node.running(Config(data_dir=tmp_path, jobs=False)) as running:
+            batch = await bars.take({"type": "http", "state": {"node": running}}, body, bars.BatchOptions())
+            return batch.reply, orjson.loads(await bars.reply_to(running, batch))
+
+    (bar,) = as_json(simulate(1, seed=1), symbol="A", timeframe="1h")
+    body = orjson.dumps([bar, *(bar | {"symbol": str(number), "time": "never"} for number in range(refused))])
+    for lasting in ("sys.setswitchinterval", "gc.freeze"):  # they would outlive the node
+        monkeypatch.setattr(lasting, lambda *_: None)
+    monkeypatch.setattr(Drafter, "during", written_at_once)
+    drafted, reply = asyncio.run(replies())
+    assert (bool(drafted), reply["added"], len(reply["errors"])) == (is_drafted, 1, refused)

@@ -6,7 +6,7 @@ from itertools import compress
 from typing import Any
 
 from fastapi import Response
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from barcast.model.bars.series import timeframe_name
 from barcast.model.bars.validation import NAMED_PROBLEMS
@@ -21,6 +21,15 @@ from barcast.service.store.records import NO_FORECASTS
 from barcast.service.store.streams import Name, label
 
 ARROW = "application/vnd.apache.arrow.stream"
+
+
+class _Refusal(Struct, gc=False, omit_defaults=True):
+    """An index, and then the fields of `errors.problem`."""
+
+    index: int
+    code: str
+    message: str
+    headings: Sequence[str] = ()
 
 
 def posted(post: Post, receipt: Receipt) -> Response:
@@ -68,8 +77,8 @@ def posted_many(batch: Batch, *expected: Receipt) -> bytes:
     if plans := [each.plan.model_dump() for each in every if each.plan]:
         reply["dry_run"] = plans
     repeats = Counter(batch.errors.values())
-    told = {error: errors.problem(error, times) for error, times in repeats.items()}
-    reply["errors"] = [{"index": index, **told[batch.errors[index]]} for index in sorted(batch.errors)]
+    told = {error: (*errors.problem(error, times).values(),) for error, times in repeats.items()}
+    reply["errors"] = [_Refusal(index, *told[batch.errors[index]]) for index in sorted(batch.errors)]
     return forecast_json.encode(reply)
 
 

@@ -25,6 +25,8 @@ GPU_GROUPS = 8
 """The most work-groups for each compute unit."""
 CPU_BAND = 96
 """The most streams that go through a layer before any goes through the next."""
+CPU_PIECE = 24
+"""The streams that a core takes at a time, once it has finished its own share."""
 WORTH_A_CORE = 300_000
 """Vectors of weights and KV caches that a CPU gets through in about 70 microseconds: far longer than waking a core."""
 
@@ -82,6 +84,7 @@ class Stepper:
         self._fill = queue.kernel(source, "fill_slot").bind(self._caches, self._incoming.buffer)
         records = queue.buffer(4 * self._most_groups * constants["RECORD_SIZE"])
         self._kernel = queue.kernel(source, "step_streams").bind(self._models, self._caches, records)
+        self._kernel.bind(queue.buffer(4), first=11)
         self._staged: _Staged | None = None
         self._prepared: object = None  # the streams and models that the kernel is bound for
         self._compile()
@@ -107,6 +110,7 @@ class Stepper:
             **layout.record(tile, training=False, probs=tile * shape.heads * key_rows, **banded),
             **cache,
             "BAND": band,
+            "PIECE": round_up(CPU_PIECE, tile),
             "EXACT": int(self._exact),
             "MIX_VECTORS": math.gcd(layout.inner // tuning.lanes, 8) if tuning.is_cpu else 1,
             "SCORE_VECTORS": math.gcd(key_rows // tuning.lanes, 8) if tuning.is_cpu else 1,

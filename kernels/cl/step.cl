@@ -200,18 +200,29 @@ INLINE Rows band_from(global const int2 *order, int first, int end) {
     return band;
 }
 
+// The next of the `spare` pieces, or `spare` or more if none is left. The last group to hear so resets the count.
+INLINE int claim_piece(volatile global int *claimed, int spare, int groups) {
+    const int piece = atomic_inc(claimed);
+    if (piece == spare + groups - 1) atomic_xchg(claimed, 0);
+    return piece;
+}
+
 // `order` lists each stream's row and model, sorted by model. Without it, every row takes `model`.
 //
-// Each of the work-`groups` takes an equal share of `count` streams. A band goes through one layer before the next,
-// TILE streams at a time, so that the layer's weights stay in the processor's cache.
+// Each of the work-`groups` takes an equal share of `count` streams. On a CPU the last third of many are held back, in
+// pieces for whichever core is free, since a core may be busy with other work. A band goes through one layer before the
+// next, TILE streams at a time, so that the layer's weights stay in the processor's cache.
 KERNEL step_streams(Floats models, Floats caches, Floats records, Places all_places, global const float *inputs,
-                    Floats outputs, global const int2 *order, int model, int first_stream, int count, int groups) {
+                    Floats outputs, global const int2 *order, int model, int first_stream, int count, int groups,
+                    global int *claimed) {
     DECLARE_SCRATCH;
     const int own = get_group_id(0) + get_global_offset(0) / GROUP_SIZE;
-    const int end = first_stream + (long)(own + 1) * count / groups;
+    const int spare = GROUP_SIZE == 1 && groups > 1 && count >= 9 * PIECE * groups ? count / (3 * PIECE) : 0;
+    const int shared = count - spare * PIECE;
+    int end = first_stream + (long)(own + 1) * shared / groups;
     Floats record = records + own * RECORD_SIZE, tapes = record + RECORD_TAPE;
     global int2 *places = (global int2 *)(record + RECORD_PLACES);
-    for (int start = first_stream + (long)own * count / groups; start < end;) {
+    for (int start = first_stream + (long)own * shared / groups; start < end;) {
         const Rows band = band_from(order, start, end);
         const int streams = band.count;
         Floats weights = models + (size_t)(order ? order[start].y : model) * MODEL_SIZE;
@@ -231,5 +242,9 @@ KERNEL step_streams(Floats models, Floats caches, Floats records, Places all_pla
             }
         copy_outputs(outputs, output_forward(scratch, weights, tapes, record, streams), band);
         start += streams;
+        if (spare && start == end) {
+            const int piece = claim_piece(claimed, spare, groups);
+            if (piece < spare) start = first_stream + shared + piece * PIECE, end = start + PIECE;
+        }
     }
 }

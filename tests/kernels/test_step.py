@@ -6,7 +6,7 @@ import pytest
 
 from barcast.kernels.device import DeviceError, open_device
 from barcast.kernels.launch import Queue
-from barcast.kernels.step import Stepper
+from barcast.kernels.step import CPU_PIECE, Stepper
 from barcast.kernels.weights import fit_in_halves, random_weights, rounded_to_halves
 from tests.kernels import reference
 from tests.kernels.support import ROUNDED, SHAPES, Case, assert_close, cache_of, device_of
@@ -71,6 +71,22 @@ def test_each_stream_takes_its_own_model_in_any_order(case):
     assert_close(outputs, expected, ROUNDED)
     alone = stepper.step(np.array([[0, 1]]), inputs[0, :1], 2)
     assert_close(alone, reference.run(case.shape, models[2], inputs[0, :1])[0], ROUNDED)
+
+
+@pytest.mark.parametrize("runtime", ["pocl", "intel"])
+def test_streams_that_go_to_whichever_core_is_free_are_all_stepped_in_every_launch(runtime):
+    case = Case(device_of(runtime, "own"), SHAPES["default"])
+    streams = 9 * CPU_PIECE * min(case.device.target.max_compute_units, 16) + 29
+    whole, parts = (Stepper(case.queue(live=True), case.shape, case.weights, streams, most_models=2) for _ in range(2))
+    for stepper in (whole, parts):
+        stepper.add_model({name: -weight for name, weight in case.weights.items()})
+    models = case.random.integers(2, size=streams)
+    for count in (1, 2, 3):
+        places = np.stack([case.random.permutation(streams), np.full(streams, count)], axis=1)
+        given = places, case.normal(streams, case.taken), models[places[:, 0]]
+        expected = [parts.step(*(each[first : first + 50] for each in given)) for first in range(0, streams, 50)]
+        assert_close(whole.step(*given), np.concatenate(expected), 5e-6)
+    case.queues[0].check()
 
 
 def test_a_gpu_takes_many_streams_in_short_launches(monkeypatch):

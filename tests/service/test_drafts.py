@@ -6,13 +6,14 @@ import threading
 import time
 import weakref
 from contextlib import closing
+from functools import partial
 
 import orjson
 import pytest
 
 from barcast.model.bars.simulate import simulate
 from barcast.model.errors import BarcastError
-from barcast.service import node
+from barcast.service import metrics, node
 from barcast.service.api.routes import bars
 from barcast.service.config import Config
 from barcast.service.serving.drafts import Draft, Drafter
@@ -100,10 +101,10 @@ def test_a_draft_that_fails_does_not_stop_later_ones(drafter):
     assert drafter.during(commit_until(written), [written.set])
 
 
-@pytest.mark.parametrize(("refused", "is_drafted"), [(1, True), (LARGEST_BATCH, False)])
-def test_live_bars_do_not_wait_for_the_draft_of_a_long_reply(tmp_path, monkeypatch, refused, is_drafted):
+@pytest.mark.parametrize(("refused", "is_drafted"), [(0, True), (1, False), (LARGEST_BATCH, False)])
+def test_refusals_are_counted_once_and_keep_no_live_bar_waiting(tmp_path, monkeypatch, refused, is_drafted):
     def written_at_once(self, commit, writers):
-        for write in writers:
+        for write in writers * 2:  # as for a post that was overtaken, and planned again
             write()
         return commit(None)
 
@@ -117,5 +118,8 @@ def test_live_bars_do_not_wait_for_the_draft_of_a_long_reply(tmp_path, monkeypat
     for lasting in ("sys.setswitchinterval", "gc.freeze"):  # they would outlive the node
         monkeypatch.setattr(lasting, lambda *_: None)
     monkeypatch.setattr(Drafter, "during", written_at_once)
+    counted = partial(metrics.REGISTRY.get_sample_value, "barcast_errors_total", {"code": "invalid_bar"})
+    before = counted() or 0
     drafted, reply = asyncio.run(replies())
+    assert (counted() or 0) - before == refused
     assert (bool(drafted), reply["added"], len(reply["errors"])) == (is_drafted, 1, refused)

@@ -150,7 +150,8 @@ async def take(scope: Scope, body: bytes, options: BatchOptions) -> bodies.Batch
         split = partial(bodies.for_streams, writes=node.writes) if is_listed else bodies.split_file
         batch = await (node.workers.run if is_short else node.workers.run_heavy)(split, *given)
     posts = list(batch.posts.values())
-    is_drafted = posts and options.format == "json" and not _is_long(batch)
+    # Live bars wait for a draft. It may also be thrown away, and writing a refusal counts it in the metrics.
+    is_drafted = 0 < len(posts) <= LARGEST_BATCH and options.format == "json" and not batch.errors
     draft = Draft(posts, partial(replies.posted_many, batch)) if is_drafted else None
     await node.engine.post(posts, feed_only="feed_only" in scope)
     batch.reply = draft.take() if draft else None
@@ -166,12 +167,8 @@ async def take(scope: Scope, body: bytes, options: BatchOptions) -> bodies.Batch
 async def reply_to(node: Node, batch: bodies.Batch) -> bytes:
     if batch.reply:
         return batch.reply
-    return await node.workers.run(replies.posted_many, batch) if _is_long(batch) else replies.posted_many(batch)
-
-
-def _is_long(batch: bodies.Batch) -> bool:
-    """Whether live bars must not wait for its reply to be written."""
-    return len(batch.posts) + len(batch.errors) > LARGEST_BATCH
+    is_long = len(batch.posts) + len(batch.errors) > LARGEST_BATCH
+    return await node.workers.run(replies.posted_many, batch) if is_long else replies.posted_many(batch)
 
 
 async def _reply(node: Node, post: Post) -> Response:
